@@ -1,0 +1,239 @@
+"""From a source and a user's options to a `Table`."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from schuss.errors import InputError
+from schuss.tasks.tables import limits
+from schuss.tasks.tables.cells import without_blanks
+from schuss.tasks.tables.dates import ORDERS
+from schuss.tasks.tables.encoding import most_inputs
+from schuss.tasks.tables.names import counted, find_column, listed
+from schuss.tasks.tables.roles import Reading, judge, read_columns, stray_note, without_information
+from schuss.tasks.tables.sources import Source, read_source
+from schuss.tasks.tables.splits import MIN_BLOCKS, duplicate_blocks
+from schuss.tasks.tables.table import Column, Kind, Sheet, Table
+from schuss.tasks.tables.targets import PROBLEMS, giveaways, pose
+
+Name = str | int
+Names = Name | Iterable[Name] | None
+KINDS: dict[str, Kind] = {"--numbers": "number", "--categories": "category", "--dates": "date"}
+
+
+def load_table(
+    source: Source,
+    *,
+    target: Name | None = None,
+    ignore: Names = (),
+    problem: str | None = None,
+    numbers: Names = (),
+    categories: Names = (),
+    dates: Names = (),
+    group: Name | None = None,
+    time: Name | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    missing: Names = (),
+) -> Table:
+    """Read a table and work out what its columns are. A column is given by name, or by position from 1.
+
+    Args:
+        source: A path, a DataFrame, a tuple (X, y), or one of `BUILT_IN`.
+        target: The column to predict.
+        ignore: Columns to leave out.
+        problem: "binary", "multiclass" or "regression", in place of what the target suggests.
+        numbers: Columns to use as numbers, whatever they look like.
+        categories: Columns to use as categories.
+        dates: Columns to use as dates.
+        group: A column whose equal values stay in the same part of every split.
+        time: A column of dates or numbers: train on the earlier rows and test on the later.
+        sheet: The workbook's sheet to read.
+        header: Whether the file has a row of column names.
+        decimal: The decimal mark, "." or ",".
+        date_order: "dmy" or "mdy", for dates such as 01/02/2024.
+        missing: Further words or numbers that stand for a blank.
+
+    Raises:
+        InputError: If the source cannot be read, is ambiguous, or poses no problem that can be compared on.
+    """
+    _check_choice("--problem", problem, PROBLEMS)
+    _check_choice("--decimal", decimal, (".", ","))
+    _check_choice("--date-order", date_order, ORDERS)
+    if group is not None and time is not None:
+        raise InputError("--group and --time ask for different splits; give one of them")
+    found = read_source(source, sheet, header, _several(target))
+    _check_rows(found.name, len(found.cells), "row")
+    target = _target_name(found, target)
+    uses = _uses(
+        found, {"--ignore": ignore, "--numbers": numbers, "--categories": categories, "--dates": dates}
+    )
+    group = None if group is None else find_column(found, group, "--group")
+    time = None if time is None else find_column(found, time, "--time")
+    if target in (group, time) or uses.get(target) == "--ignore":
+        raise InputError(f'"{target}" is the target, so it cannot be in --ignore, --group or --time')
+
+    kinds = {name: KINDS[option] for name, option in uses.items() if option in KINDS}
+    if problem:
+        kinds[target] = "number" if problem == "regression" else "category"
+    reasons = {name: "as asked" for name, option in uses.items() if option == "--ignore"}
+    words = _several(missing)
+    cells = {
+        name: without_blanks(column, words)
+        for name, column in found.cells.items()
+        if name not in reasons or name in (group, time)
+    }
+    declared = {name: "category" for name in cells if found.cells[name].dtype == "category"}
+    if group is not None:
+        reasons[group], declared[group] = "groups the rows", "category"
+    readings = read_columns(found, cells, declared | kinds, decimal, date_order)  # type: ignore[arg-type]
+    notes = list(found.notes)
+    for name, option in ((target, "target"), (time, "time")):
+        if name is not None:
+            readings = _rows_with(found.name, readings, name, option, notes)
+
+    posed, y, classes, remarks = pose(target, readings[target], problem)
+    features: dict[str, Column] = {}
+    for name, reading in readings.items():
+        if name != target and name not in reasons:
+            column = reading.column
+            verdict = without_information(column) or (column if name in kinds else judge(name, reading))
+            if isinstance(verdict, str):
+                reasons[name] = verdict
+            else:
+                features[name] = verdict
+                notes += [stray_note(name, reading)] if reading.strays else []
+    _check_features(found.name, features, reasons, len(y))
+    key = group or time
+    blocks = duplicate_blocks(features.values(), len(y)) if key is None else _blocks(key, readings[key])
+    return Table(
+        name=found.name,
+        target_name=target,
+        problem=posed,
+        rows=len(y),
+        classes=classes,
+        columns={
+            name: features[name].kind if name in features else f"ignored: {reasons[name]}"
+            for name in found.cells.columns
+            if name != target
+        },
+        notes=(*notes, *remarks, *giveaways(features, y, posed)),
+        digest=_digest(f"{posed} {time is not None}", features.values(), y, blocks),
+        features=tuple(features.values()),
+        target=y,
+        blocks=blocks,
+        chronological=time is not None,
+    )
+
+
+def _several(names: Names) -> list[str]:
+    if names is None:
+        return []
+    return [
+        str(name).strip() for name in ([names] if isinstance(names, str) or np.isscalar(names) else names)
+    ]  # type: ignore[union-attr]
+
+
+def _check_choice(option: str, value: str | None, choices: Iterable[str]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f'{option} takes one of {listed(choices)}, not "{value}"')
+
+
+def _check_rows(name: str, rows: int, noun: str) -> None:
+    if rows < limits.MIN_ROWS:
+        raise InputError(
+            f"{name} has {counted(rows, noun)}, too few: a comparison needs at least {limits.MIN_ROWS}"
+        )
+
+
+def _target_name(sheet: Sheet, wanted: Name | None) -> str:
+    if wanted is not None:
+        return find_column(sheet, wanted, "--target")
+    if sheet.target is None:
+        raise InputError(
+            f"say which column of {sheet.name} to predict with --target: {listed(sheet.cells.columns)}"
+        )
+    return sheet.target
+
+
+def _uses(sheet: Sheet, options: Mapping[str, Names]) -> dict[str, str]:
+    """Return the option that names each column."""
+    uses: dict[str, str] = {}
+    for option, names in options.items():
+        for name in (find_column(sheet, wanted, option) for wanted in _several(names)):
+            if uses.setdefault(name, option) != option:
+                raise InputError(f'column "{name}" is in both {uses[name]} and {option}; choose one')
+    return uses
+
+
+def _rows_with(
+    source: str, readings: dict[str, Reading], name: str, what: str, notes: list[str]
+) -> dict[str, Reading]:
+    """Keep the rows that have a value in the named column, and add to `notes` how many do not."""
+    reading = readings[name]
+    if what == "time" and reading.column.kind == "category":
+        raise InputError(
+            f'--time needs dates or numbers, but "{name}" in {source} holds {listed(reading.labels, 3)}'
+        )
+    if reading.strays:
+        classes = ", or give --problem multiclass if they are classes" if what == "target" else ""
+        raise InputError(
+            f'the {what} "{name}" in {source} holds {listed(dict.fromkeys(reading.strays), 5)} among its '
+            f"{reading.column.kind}s; list them in --missing to drop those rows{classes}"
+        )
+    keep = ~np.isnan(reading.column.values)
+    if keep.all():
+        return readings
+    _check_rows(f'the {what} "{name}" in {source}', int(keep.sum()), "value")
+    notes.append(f"Dropped {counted(int((~keep).sum()), 'row')} with no {what}.")
+    return {
+        name: replace(reading, column=replace(reading.column, values=reading.column.values[keep]))
+        for name, reading in readings.items()
+    }
+
+
+def _check_features(
+    source: str, features: Mapping[str, Column], reasons: Mapping[str, str], rows: int
+) -> None:
+    if not features:
+        why = (
+            listed((f"{name}: {reason}" for name, reason in reasons.items()), 10) or "it has only the target"
+        )
+        raise InputError(
+            f"{source} has no column to predict from ({why}); add one, or name one in --numbers or --categories"
+        )
+    inputs = sum(map(most_inputs, features.values()))
+    if rows * inputs > limits.MAX_ENCODED_CELLS:
+        raise InputError(
+            f"{source} would become {rows:,} rows of {inputs:,} inputs, and the limit is "
+            f"{limits.MAX_ENCODED_CELLS:,} cells; sample the rows, or --ignore columns of many categories"
+        )
+
+
+def _blocks(name: str, reading: Reading) -> np.ndarray:
+    """Number the groups or moments in order. The rows with no group make one group."""
+    blocks, distinct = pd.factorize(reading.column.values, sort=True, use_na_sentinel=False)
+    if len(distinct) < MIN_BLOCKS:
+        raise InputError(
+            f'column "{name}" has {counted(len(distinct), "different value")}, and splitting by it needs at '
+            f"least {MIN_BLOCKS}; choose a finer column for --group or --time"
+        )
+    return blocks
+
+
+def _digest(problem: str, features: Iterable[Column], target: np.ndarray, blocks: np.ndarray) -> str:
+    """Hash all that a result depends on. Names and spellings are no part of that."""
+    digest = hashlib.sha256(f"{problem} {len(target)}".encode())
+    for kind, values in (
+        *((column.kind, column.values) for column in features),
+        ("y", target),
+        ("blocks", blocks),
+    ):
+        digest.update(kind.encode())
+        digest.update(np.where(np.isnan(values), np.inf, values).astype("<f8").tobytes())
+    return digest.hexdigest()

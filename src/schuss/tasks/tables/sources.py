@@ -1,0 +1,111 @@
+"""Files, arrays, DataFrames and built-in data sets, each as a `Sheet`."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from schuss.errors import InputError, suggestion
+from schuss.tasks.tables.files import read_delimited, read_parquet, read_workbook
+from schuss.tasks.tables.layout import find_table
+from schuss.tasks.tables.limits import check_size
+from schuss.tasks.tables.names import distinct_names
+from schuss.tasks.tables.table import Sheet
+
+BUILT_IN = ("breast-cancer", "wine", "digits", "diabetes", "iris")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+Source = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
+
+
+def read_source(source: Source, sheet: str | None, header: bool | None, named: Collection[str]) -> Sheet:
+    """Read `source`. `named` are the column names that the user gave, which help to find a file's header."""
+    is_path = isinstance(source, str | os.PathLike)
+    if sheet is not None and not (is_path and Path(str(source)).suffix.lower() in WORKBOOKS):
+        raise InputError("--sheet is for workbooks, such as .xlsx files; leave it out")
+    if isinstance(source, pd.DataFrame):
+        return _from_frame("the DataFrame", source)
+    if isinstance(source, tuple) and len(source) == 2:
+        return _from_pair("(X, y)", *source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"cannot read a table from a {type(source).__name__}; give a path, a pandas DataFrame or (X, y)"
+        )
+    path = Path(os.path.expanduser(source))
+    if source in BUILT_IN and not path.is_file():
+        return _built_in(str(source))
+    try:
+        return _from_file(path, sheet, header, named)
+    except FileNotFoundError:
+        beside = [str(other) for other in path.parent.glob("*")]
+        raise InputError(f'no file "{source}"{suggestion(str(path), [*beside, *BUILT_IN])}') from None
+    except OSError as error:
+        raise InputError(f'cannot read "{source}": {error.strerror or error}') from None
+
+
+def _from_file(path: Path, sheet: str | None, header: bool | None, named: Collection[str]) -> Sheet:
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        return _from_frame(path.name, read_parquet(path))
+    grid = read_workbook(path, sheet) if suffix in WORKBOOKS else read_delimited(path)
+    return find_table(grid, header, named)
+
+
+def _from_frame(name: str, frame: pd.DataFrame) -> Sheet:
+    check_size(name, *frame.shape)
+    levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
+    cells = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
+    return Sheet(name, cells.set_axis(distinct_names(cells.columns), axis="columns"))
+
+
+def _from_pair(name: str, x: Any, y: Any) -> Sheet:
+    features, target = _as_frame("X", x), _as_frame("y", y)
+    if target.shape != (len(features), 1):
+        raise InputError(
+            f"X has {len(features):,} rows and y has shape {target.shape}; give one target value for each row"
+        )
+    # scikit-learn would pair such rows by position and pandas by label, and either may be what is meant.
+    if (
+        all(isinstance(part, pd.DataFrame | pd.Series) for part in (x, y))
+        and not x.index.equals(y.index)
+        and x.index.isin(y.index).all()
+    ):
+        raise InputError(
+            "X and y have the same index labels in different orders; pass y.loc[X.index] to pair the rows "
+            "by label, or y.to_numpy() to pair them by position"
+        )
+    cells = _from_frame(name, features).cells
+    label = target.columns[0]
+    names = distinct_names([*cells.columns, label if isinstance(label, str) and label else "y"])
+    cells = pd.concat([cells, target.reset_index(drop=True)], axis="columns").set_axis(names, axis="columns")
+    return Sheet(name, cells, target=names[-1])
+
+
+def _as_frame(name: str, values: Any) -> pd.DataFrame:
+    if hasattr(values, "toarray"):
+        check_size(name, values.shape[0], values.shape[-1])
+        values = values.toarray()
+    elif hasattr(values, "to_pandas"):
+        values = values.to_pandas()
+    elif hasattr(values, "__array__") and not hasattr(values, "isna"):
+        values = np.asanyarray(values)
+    try:
+        frame = pd.DataFrame(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} must have one row for each example ({error})") from None
+    if not isinstance(values, pd.DataFrame) and frame.columns.equals(pd.RangeIndex(frame.shape[1])):
+        frame.columns = [""] * frame.shape[1]
+    return frame
+
+
+def _built_in(name: str) -> Sheet:
+    from sklearn import datasets
+
+    data = getattr(datasets, f"load_{name.replace('-', '_')}")(as_frame=True)
+    target = data.target
+    if "target_names" in data:
+        target = pd.Series(data.target_names[target], name="target", dtype="category")
+    return _from_pair(name, data.data, target)

@@ -1,0 +1,81 @@
+"""Train, validation and test rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from schuss.tasks.tables.table import Column, Table
+
+CUTS = (0.6, 0.8)
+MIN_BLOCKS = 5
+GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Row numbers, in increasing order. No part is empty."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+def duplicate_blocks(features: Iterable[Column], rows: int) -> np.ndarray:
+    """Number the rows so that those with identical features share a number, if at least half are distinct."""
+    blocks = np.zeros(rows, dtype=np.int64)
+    for column in features:
+        codes, values = pd.factorize(column.values, use_na_sentinel=False)
+        blocks, distinct = pd.factorize(blocks * len(values) + codes)
+        if len(distinct) == rows:
+            break
+    return blocks if blocks.max() + 1 >= rows / 2 else np.arange(rows)
+
+
+def draw_split(table: Table, seed: int, index: int) -> Split:
+    """Draw split number `index`, which depends on nothing but the arguments."""
+    sizes = np.bincount(table.blocks)
+    if table.chronological:
+        parts = _in_order(sizes, index)
+    else:
+        parts = _at_random(sizes, _strata(table, len(sizes)), np.random.default_rng([seed, index]))
+    of_rows = parts[table.blocks]
+    return Split(*(np.flatnonzero(of_rows == part) for part in range(3)))
+
+
+def _strata(table: Table, blocks: int) -> np.ndarray:
+    """Give each block the rarest class among its rows, with the classes numbered from the rarest."""
+    if table.problem == "regression":
+        return np.zeros(blocks, dtype=np.int16)
+    rarity = np.bincount(table.target).argsort(kind="stable").argsort().astype(np.int16)
+    strata = np.full(blocks, len(rarity), dtype=np.int16)
+    np.minimum.at(strata, table.blocks, rarity[table.target])
+    return strata
+
+
+def _at_random(sizes: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Lay each stratum's blocks end to end in random order, and cut the line at 60% and 80%."""
+    order = rng.permutation(len(sizes))
+    order = order[np.argsort(strata[order], kind="stable")]
+    sizes, strata = sizes[order], strata[order]
+    totals = np.bincount(strata, weights=sizes)
+    starts = np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[strata]
+    # A block is placed by a random point within it, so that rounding favours no part.
+    parts = np.digitize((starts + rng.random(len(totals))[strata] * sizes) / totals[strata], CUTS)
+    parts[starts == 0] = 0
+    for part in (1, 2):
+        if not (parts == part).any():
+            donors = np.flatnonzero(parts == np.bincount(parts).argmax())
+            parts[donors[starts[donors].argmax()]] = part
+    return parts[np.argsort(order)]
+
+
+def _in_order(sizes: np.ndarray, index: int) -> np.ndarray:
+    """Cut the first 60% to 100% of the history, so that each split is tested on a different period."""
+    ends = np.cumsum(sizes)
+    used = ends[-1] * (1 - 0.4 * (index * GOLDEN % 1))
+    train, validation, test = np.searchsorted(ends - sizes / 2, used * np.array([*CUTS, 1]))
+    train = np.clip(train, 1, len(sizes) - 2)
+    validation = np.clip(validation, train + 1, len(sizes) - 1)
+    return np.digitize(np.arange(len(sizes)), [train, validation, max(test, validation + 1)])
