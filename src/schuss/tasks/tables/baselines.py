@@ -94,15 +94,18 @@ def _boosting(encoded: Encoded, seed: int) -> np.ndarray:
         validation = Part(validation.x[known], validation.y[known])
     if len(seen) < 2 or not len(validation.y):
         return outputs
-    rows = len(train.y)
+    rows, features = train.x.shape
+    dear = rows >= 100_000 or encoded.outputs >= 10  # a round grows a tree for each class
     model = (HistGradientBoostingRegressor if regression else HistGradientBoostingClassifier)(
-        learning_rate=0.1 if rows < 100_000 else 0.2,
-        max_iter=min(1000 if rows < 100_000 else 300, 30 + 5000 // encoded.outputs),
+        learning_rate=0.2 if dear else 0.1,
+        max_iter=min(300 if dear else 1000, 30 + 5000 // encoded.outputs),
         max_leaf_nodes=int(np.clip(rows // 100, 6, 31)),
         min_samples_leaf=int(np.clip(rows // 20, 2, 20)),
         l2_regularization=1.0,
+        max_features=0.3 if features >= 30 else 1.0,
         early_stopping=True,
         n_iter_no_change=10,
+        tol=1e-5 if regression else 1e-4,
         random_state=seed % 2**32,
     ).fit(train.x, train.y, X_val=validation.x, y_val=validation.y)
     rounds = int(np.argmax(model.validation_score_))  # the first score is that of no trees

@@ -1,11 +1,15 @@
-"""File formats. Libraries get open files or a private copy, so a path is never taken for a glob or a URL."""
+"""File formats. Libraries are handed open files, so a path is never taken for a glob or a URL."""
 
+import csv
 import gzip
-import tempfile
+import io
 import zlib
+from collections.abc import Iterator
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from schuss.errors import InputError
 from schuss.tasks.tables import limits
@@ -13,48 +17,16 @@ from schuss.tasks.tables.names import listed
 from schuss.tasks.tables.table import Sheet
 
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
-DIALECT = "header = false, all_varchar = true, comment = '', max_line_size = 8000000"
+SEPARATORS = [",", ";", "\t", "|"]
+SNIFFED_LINES = 100
+SNIFFED_CHARACTERS = 300_000
+BATCH_ROWS = 500
 
 
 def read_delimited(path: Path) -> Sheet:
     """Read every line as a row of text. The fields that a short line lacks are null; empty ones are ""."""
-    import duckdb
-
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        copy = Path(folder, "table.csv")
-        copy.write_text(_text(path), encoding="utf-8", newline="\n")
-        try:
-            separator, quote, escape, width = database.execute(
-                "SELECT Delimiter, Quote, Escape, len(Columns) "
-                f"FROM sniff_csv(?, ignore_errors = true, {DIALECT})",
-                [str(copy)],
-            ).fetchall()[0]
-            limits.check_size(path.name, 0, width)
-            # Nothing is skipped and no error is ignored here, so no row can go missing. The spare column
-            # holds what follows a stray separator.
-            rows = database.sql(
-                "FROM read_csv(?, delim = ?, quote = ?, escape = ?, columns = ?, auto_detect = false, "
-                f"null_padding = true, nullstr = chr(1), parallel = false, {DIALECT})",
-                params=[
-                    str(copy),
-                    separator,
-                    quote.replace("(empty)", '"'),
-                    escape.replace("(empty)", '"'),
-                    {str(position): "VARCHAR" for position in range(width + 1)},
-                ],
-            ).to_arrow_table()
-        except duckdb.Error as error:
-            cause = "; ".join(line[:120] for line in str(error).splitlines()[:3] if line.strip())
-            raise InputError(
-                f"cannot read {path.name} as a table ({cause.replace(str(copy), path.name)}); "
-                "mend that line, and quote any value that holds a separator"
-            ) from None
-    limits.check_size(path.name, rows.num_rows - 1, width)
-    return Sheet(path.name, rows.to_pandas().astype("str"), separator)
-
-
-def _text(path: Path) -> str:
     from charset_normalizer import from_bytes
+    from clevercsv import Detector
 
     content = _content(path)
     match = from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
@@ -62,10 +34,43 @@ def _text(path: Path) -> str:
         raise InputError(
             f"{path.name} is not text in a known encoding; save it as UTF-8 CSV, .xlsx or .parquet"
         )
-    text = str(match).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
-    if not text or text.isspace():
-        raise InputError(f"{path.name} is empty; save the table again")
-    return text
+    encoding = "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+    del match  # it holds the whole text
+    text = io.TextIOWrapper(io.BytesIO(content), encoding)
+    sample = "".join([line for line in text.readlines(SNIFFED_CHARACTERS) if line.strip()][:SNIFFED_LINES])
+    text.seek(0)
+    dialect = Detector().detect(sample, delimiters=SEPARATORS)
+    separator = (dialect and dialect.delimiter) or " "
+    unquoted = separator == "\t" and dialect and not dialect.quotechar and '"' in sample
+    reader = csv.reader(
+        (line.replace("\0", "") for line in text),
+        delimiter=separator,
+        escapechar="\\" if dialect and dialect.escapechar == "\\" and '\\"' in sample else None,
+        quoting=csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,  # or an unclosed quote would swallow the rows after it
+    )
+    try:
+        return Sheet(path.name, _grid(path.name, reader), separator)
+    except (csv.Error, UnicodeError) as error:
+        raise InputError(
+            f"cannot read {path.name} at line {reader.line_num:,} ({error}); look for a stray quote there or above"
+        ) from None
+
+
+def _grid(name: str, rows: Iterator[list[str]]) -> pd.DataFrame:
+    """Turn rows of any lengths into columns, holding only a batch of them as Python strings at a time."""
+    columns: list[list[pa.Array]] = []
+    height = 0
+    while batch := list(islice(rows, BATCH_ROWS)):
+        width = max(len(columns), *map(len, batch))
+        limits.check_size(name, height + len(batch) - 1, width)
+        columns += [[pa.nulls(height, pa.large_string())] for _ in range(width - len(columns))]
+        for column, cells in zip_longest(columns, zip_longest(*batch), fillvalue=[None] * len(batch)):
+            column.append(pa.array(cells, pa.large_string()))
+        height += len(batch)
+    joined = (pd.array(pa.concat_arrays(columns.pop(0)), dtype="str") for _ in range(len(columns)))
+    return pd.DataFrame(dict(enumerate(joined)), copy=False)
 
 
 def _content(path: Path) -> bytes:
@@ -107,21 +112,21 @@ def read_workbook(path: Path, sheet: str | None) -> Sheet:
             f"{path.name} has the sheets {listed(page.name for page in filled)}; choose one with --sheet"
         )
     limits.check_size(path.name, filled[0].height - 1, filled[0].width)
-    rows = [
+    rows = (
         [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
         for row in filled[0].iter_rows()
-    ]
-    return Sheet(path.name, pd.DataFrame(rows, dtype="str"))
+    )
+    return Sheet(path.name, _grid(path.name, rows))
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
     """Read a Parquet file, once its footer shows that it is within the limits."""
-    from pyarrow import ArrowException, parquet
+    from pyarrow import parquet
 
     try:
         with path.open("rb") as file:
             stored = parquet.ParquetFile(file)
             limits.check_size(path.name, stored.metadata.num_rows, stored.metadata.num_columns)
             return stored.read().to_pandas()
-    except ArrowException as error:
+    except pa.ArrowException as error:
         raise InputError(f"cannot read {path.name} as Parquet ({error}); save it again") from None

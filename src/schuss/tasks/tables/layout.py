@@ -19,15 +19,17 @@ TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean)\b.{0,20}",
 
 def find_table(grid: Sheet, header: bool | None, named: Collection[str]) -> Sheet:
     """Return the rows of data under their names, with a note of any other row that held something."""
-    cells = grid.cells.apply(lambda column: column.str.strip())
-    filled = (cells.notna() & cells.ne("")).to_numpy()
+    cells = pd.DataFrame({key: column.str.strip() for key, column in grid.cells.items()}, copy=False)
+    present = cells.notna().to_numpy()
+    filled = present & cells.ne("").to_numpy()
     if not filled.any():
         raise InputError(f"{grid.name} is empty; save the table again")
-    cells = cells.loc[filled.any(axis=1)]
+    occupied = np.flatnonzero(filled.any(axis=1))
+    if len(occupied) < len(cells):
+        cells, present, filled = cells.iloc[occupied], present[occupied], filled[occupied]
     sample = cells.head(SAMPLE).to_numpy(dtype=object, na_value="")
     names_at, start = _beginning(sample, header, named)
     end = _end(cells, start)
-    body = cells.iloc[start:end]
     labels = [""] * cells.shape[1] if names_at is None else list(sample[names_at])
 
     notes = []
@@ -37,16 +39,31 @@ def find_table(grid: Sheet, header: bool | None, named: Collection[str]) -> Shee
         notes.append(f"Skipped {counted(len(skipped), 'row')} around the data: {listed(texts, 3)}.")
     if names_at is None:
         notes.append("There is no header, so columns are named by position (--header says otherwise).")
-    else:
-        body = _without_repeats(body, labels)
-    used = (body.notna() & body.ne("")).any().to_numpy()
-    if grid.separator and len(body):
-        notes += _check_lengths(grid.name, body, used)
-        width = int(body.iloc[0].count())
-        if names_at is not None and used[width - 1] and cells.iloc[names_at].count() == width - 1:
+    rows = np.arange(start, end)
+    rows = rows[~_repeats(cells.iloc[start:end], labels)]
+    used = filled[rows].any(axis=0)
+    if grid.separator and len(rows):
+        lengths = present[rows].sum(axis=1)
+        usual = int(np.bincount(lengths).argmax())
+        named_width = usual if names_at is None else int(present[names_at].sum())
+        if named_width == usual - 1 and used[usual - 1]:
             labels = ["", *labels[:-1]]  # R writes no name over its row names
+        width = max(usual, named_width)
+        shifted = rows[filled[rows, width:].any(axis=1)]
+        if len(shifted):
+            raise InputError(
+                f"row {cells.index[shifted[0]] + 1:,} of {grid.name} has {present[shifted[0]].sum()} fields "
+                f"where the others have {width}; quote any value that holds a separator"
+            )
+        uneven = rows[lengths != usual]
+        if len(uneven):
+            notes.append(
+                f"{counted(len(uneven), 'row')}, from row {cells.index[uneven[0]] + 1:,} on, did not have the "
+                f"usual {usual} fields, and were read from the left."
+            )
     keep = used | np.array([bool(label) for label in labels])
     names = distinct_names(label for label, kept in zip(labels, keep, strict=True) if kept)
+    body = cells.iloc[start:end] if len(rows) == end - start else cells.iloc[rows]
     table = body.loc[:, keep].set_axis(names, axis="columns").reset_index(drop=True)
     return Sheet(grid.name, table, grid.separator, tuple(notes))
 
@@ -59,6 +76,8 @@ def _beginning(sample: np.ndarray, header: bool | None, named: Collection[str]) 
     numeric = figures.sum(axis=0) > words.sum(axis=0)
     # A row of labels has words over most of the columns of numbers that it reaches.
     labelling = words[:, numeric].sum(axis=1) > figures[:, numeric].sum(axis=1)
+    if numeric.sum() == 1:  # one word may be a stray, if the rest of its row is like the others
+        labelling &= [not _recurs(sample[row:], ~numeric).any() for row in range(len(sample))]
     counts = filled.sum(axis=1)
     usual = np.median(counts[len(counts) // 2 :])
     wide = counts > usual / 2
@@ -94,9 +113,7 @@ def _stands_apart(rows: np.ndarray, numeric: np.ndarray) -> bool:
     if names[: len(counting)] == counting:  # as pandas saves an array
         return True
     repetitive = ~numeric & np.array([1 < len(set(column)) <= len(column) / 10 + 1 for column in rows.T])
-    if not numeric.any():
-        return not _recurs(rows, repetitive).any()
-    return False
+    return not numeric.any() and not _recurs(rows, repetitive).any()
 
 
 def _end(cells: pd.DataFrame, start: int) -> int:
@@ -113,22 +130,10 @@ def _end(cells: pd.DataFrame, start: int) -> int:
     return end
 
 
-def _without_repeats(body: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
-    """Drop the copies of the header that joining files leaves."""
-    first = next(position for position, label in enumerate(labels) if label)
-    suspects = body[body.iloc[:, first] == labels[first]]
-    return body.drop(suspects.index[(suspects.fillna("") == labels).all(axis="columns")])
-
-
-def _check_lengths(name: str, body: pd.DataFrame, used: np.ndarray) -> list[str]:
-    """Refuse rows that a stray separator has shifted, and point out those that stop short."""
-    lengths = body.notna().sum(axis="columns")
-    usual = int(lengths.mode().max())
-    if used[-1]:
-        row = body[body.iloc[:, -1].fillna("") != ""].iloc[0]
-        raise InputError(
-            f"{name} has a row with more fields than the others, beginning {listed(row.dropna()[:3])}; "
-            "quote any value that holds a separator"
-        )
-    short = int((lengths < min(usual, len(used) - int(used[::-1].argmax()))).sum())
-    return [f"Read the missing last fields of {counted(short, 'short row')} as blank."] if short else []
+def _repeats(body: pd.DataFrame, labels: list[str]) -> np.ndarray:
+    """Mark the copies of the header that joining files leaves."""
+    repeats = np.ones(len(body), dtype=bool)
+    for (_, column), label in zip(body.items(), labels, strict=True):
+        if repeats.any():
+            repeats &= (column.fillna("") == label).to_numpy()
+    return repeats

@@ -13,7 +13,7 @@ from schuss.tasks.tables.cells import without_blanks
 from schuss.tasks.tables.dates import ORDERS
 from schuss.tasks.tables.encoding import most_inputs
 from schuss.tasks.tables.names import counted, find_column, listed
-from schuss.tasks.tables.roles import Reading, judge, read_columns, stray_note, without_information
+from schuss.tasks.tables.roles import Reading, judge, read_columns, stray_note
 from schuss.tasks.tables.sources import Source, read_source
 from schuss.tasks.tables.splits import MIN_BLOCKS, duplicate_blocks
 from schuss.tasks.tables.table import Column, Kind, Sheet, Table
@@ -79,36 +79,32 @@ def load_table(
         raise InputError(f'"{target}" is the target, so it cannot be in --ignore, --group or --time')
 
     kinds = {name: KINDS[option] for name, option in uses.items() if option in KINDS}
-    if problem:
-        kinds[target] = "number" if problem == "regression" else "category"
-    reasons = {name: "as asked" for name, option in uses.items() if option == "--ignore"}
+    if problem == "regression":
+        kinds[target] = "number"
+    elif problem:
+        kinds[target] = "category"
+    excluded = {name: "as asked" for name, option in uses.items() if option == "--ignore"}
+    if group is not None:
+        excluded[group], kinds[group] = "groups the rows", "category"
     words = _several(missing)
     cells = {
         name: without_blanks(column, words)
         for name, column in found.cells.items()
-        if name not in reasons or name in (group, time)
+        if name not in excluded or name in (group, time)
     }
-    declared = {name: "category" for name in cells if found.cells[name].dtype == "category"}
-    if group is not None:
-        reasons[group], declared[group] = "groups the rows", "category"
-    readings = read_columns(found, cells, declared | kinds, decimal, date_order)  # type: ignore[arg-type]
-    notes = list(found.notes)
-    for name, option in ((target, "target"), (time, "time")):
-        if name is not None:
-            readings = _rows_with(found.name, readings, name, option, notes)
+    readings = read_columns(found, cells, kinds, decimal, date_order)
+    readings, no_target = _rows_with(found.name, readings, target, "target")
+    readings, no_time = (readings, []) if time is None else _rows_with(found.name, readings, time, "time")
 
     posed, y, classes, remarks = pose(target, readings[target], problem)
-    features: dict[str, Column] = {}
-    for name, reading in readings.items():
-        if name != target and name not in reasons:
-            column = reading.column
-            verdict = without_information(column) or (column if name in kinds else judge(name, reading))
-            if isinstance(verdict, str):
-                reasons[name] = verdict
-            else:
-                features[name] = verdict
-                notes += [stray_note(name, reading)] if reading.strays else []
-    _check_features(found.name, features, reasons, len(y))
+    verdicts = {
+        name: excluded.get(name) or judge(name, readings[name], overruled=name in kinds)
+        for name in found.cells.columns
+        if name != target
+    }
+    features = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Column)}
+    unread = [stray_note(name, readings[name]) for name in features if readings[name].strays]
+    _check_features(found.name, features, verdicts, len(y))
     key = group or time
     blocks = duplicate_blocks(features.values(), len(y)) if key is None else _blocks(key, readings[key])
     return Table(
@@ -118,11 +114,10 @@ def load_table(
         rows=len(y),
         classes=classes,
         columns={
-            name: features[name].kind if name in features else f"ignored: {reasons[name]}"
-            for name in found.cells.columns
-            if name != target
+            name: verdict.kind if isinstance(verdict, Column) else f"ignored: {verdict}"
+            for name, verdict in verdicts.items()
         },
-        notes=(*notes, *remarks, *giveaways(features, y, posed)),
+        notes=(*found.notes, *no_target, *no_time, *remarks, *unread, *giveaways(features, y, posed)),
         digest=_digest(f"{posed} {time is not None}", features.values(), y, blocks),
         features=tuple(features.values()),
         target=y,
@@ -132,11 +127,9 @@ def load_table(
 
 
 def _several(names: Names) -> list[str]:
-    if names is None:
-        return []
-    return [
-        str(name).strip() for name in ([names] if isinstance(names, str) or np.isscalar(names) else names)
-    ]  # type: ignore[union-attr]
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return [str(name).strip() for name in names]
+    return [] if names is None else [str(names).strip()]
 
 
 def _check_choice(option: str, value: str | None, choices: Iterable[str]) -> None:
@@ -172,9 +165,9 @@ def _uses(sheet: Sheet, options: Mapping[str, Names]) -> dict[str, str]:
 
 
 def _rows_with(
-    source: str, readings: dict[str, Reading], name: str, what: str, notes: list[str]
-) -> dict[str, Reading]:
-    """Keep the rows that have a value in the named column, and add to `notes` how many do not."""
+    source: str, readings: dict[str, Reading], name: str, what: str
+) -> tuple[dict[str, Reading], list[str]]:
+    """Keep the rows that have a value in the named column, with a note of how many do not."""
     reading = readings[name]
     if what == "time" and reading.column.kind == "category":
         raise InputError(
@@ -188,17 +181,17 @@ def _rows_with(
         )
     keep = ~np.isnan(reading.column.values)
     if keep.all():
-        return readings
+        return readings, []
     _check_rows(f'the {what} "{name}" in {source}', int(keep.sum()), "value")
-    notes.append(f"Dropped {counted(int((~keep).sum()), 'row')} with no {what}.")
-    return {
+    kept = {
         name: replace(reading, column=replace(reading.column, values=reading.column.values[keep]))
         for name, reading in readings.items()
     }
+    return kept, [f"Dropped {counted(int((~keep).sum()), 'row')} with no {what}."]
 
 
 def _check_features(
-    source: str, features: Mapping[str, Column], reasons: Mapping[str, str], rows: int
+    source: str, features: Mapping[str, Column], reasons: Mapping[str, object], rows: int
 ) -> None:
     if not features:
         why = (

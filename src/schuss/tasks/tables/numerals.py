@@ -1,12 +1,13 @@
 """Numbers as people write them: 1,234.5, 1.234,5, $12, (7.5), 40 kg."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
 from schuss.errors import InputError
 from schuss.tasks.tables.cells import is_numeric, mostly_read
+from schuss.tasks.tables.table import Sheet
 
 PLAIN = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?(?i:inf|infinity)"
 EITHER_WAY = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
@@ -14,11 +15,12 @@ UNIT = r"^([-+]?[0-9.,][0-9.,' ]*?) ?([^0-9.,+\- ][^0-9]{0,12}[23]?)$"
 
 
 def read_numbers(
-    name: str, columns: Mapping[str, pd.Series], decimal: str | None, separator: str
+    sheet: Sheet, columns: Mapping[str, pd.Series], decimal: str | None, labels: Collection[str]
 ) -> dict[str, np.ndarray]:
     """Return every column that holds numbers as float64, with NaN where a cell is not one.
 
     The columns are read together because those that show their decimal mark settle it for those that do not.
+    The mark does not matter in the columns whose numbers are only `labels`.
     """
     numbers, doubtful, shown = {}, {}, set()
     for column, cells in columns.items():
@@ -29,16 +31,16 @@ def read_numbers(
             values = _values(bare, mark or ".")
             if mostly_read(cells, ~np.isnan(values)):
                 numbers[column] = values
-                if mark is None:
+                if mark is None and column not in labels:
                     doubtful[column] = bare
                 elif mark:
                     shown.add(mark)
     for column, bare in doubtful.items():
         example = bare[bare.str.fullmatch(EITHER_WAY)].iloc[0]
-        mark = _settle(example, shown, separator)
+        mark = _settle(example, shown, sheet.separator)
         if mark is None:
             raise InputError(
-                f'"{example}" in column "{column}" of {name} may have a decimal mark or a thousands '
+                f'"{example}" in column "{column}" of {sheet.name} may have a decimal mark or a thousands '
                 "separator; give the decimal mark with --decimal . or --decimal ,"
             )
         numbers[column] = _values(bare, mark)

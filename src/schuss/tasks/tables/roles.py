@@ -36,10 +36,13 @@ def read_columns(
     date_order: str | None,
 ) -> dict[str, Reading]:
     """Read each column as the kind that `kinds` gives it, or else as the kind that its cells suggest."""
+    declared = [name for name in cells if sheet.cells[name].dtype == "category"]
+    kinds = {**dict.fromkeys(declared, "category"), **kinds}
     dated = {name: column for name, column in cells.items() if kinds.get(name, "date") == "date"}
     dates = read_dates(sheet.name, dated, date_order)
     undated = {name: column for name, column in cells.items() if name not in dates}
-    numbers = read_numbers(sheet.name, undated, decimal, sheet.separator)
+    labels = [name for name, kind in kinds.items() if kind == "category"]
+    numbers = read_numbers(sheet, undated, decimal, labels)
     readings = {}
     for name, column in cells.items():
         kind = kinds.get(name) or ("date" if name in dates else "number" if name in numbers else "category")
@@ -52,7 +55,7 @@ def read_columns(
         if name in kinds and np.isnan(values).all():
             raise InputError(
                 f'column "{name}" of {sheet.name} holds no {kind}s that can be read '
-                f"(it begins {listed(column.dropna()[:3]) or 'blank'}); leave it out of --{kind}s"
+                f"(it begins {listed(column.dropna().head(3)) or 'blank'}); do not ask for it as {kind}s"
             )
         if kind == "date" and name not in dates:
             values = numbers_as_dates(values)
@@ -77,17 +80,16 @@ def stray_note(name: str, reading: Reading) -> str:
     )
 
 
-def without_information(column: Column) -> str | None:
-    """Say why a column can tell no two rows apart, if it cannot."""
-    if np.isnan(column.values).all():
-        return "empty"
-    return "constant" if (column.values == column.values[0]).all() else None
-
-
-def judge(name: str, reading: Reading) -> Column | str:
-    """Return the column as a feature, or the reason to ignore it."""
+def judge(name: str, reading: Reading, overruled: bool) -> Column | str:
+    """Return the column as a feature, or the reason to ignore it. A kind that the user chose stands."""
     column = reading.column
     known = column.values[~np.isnan(column.values)]
+    if not len(known):
+        return "empty"
+    if (column.values == column.values[0]).all():
+        return "constant"
+    if overruled:
+        return column
     words = re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][a-z]*|#", name)
     last = words[-1].lower() if words else ""
     if column.kind == "number" and len(known) > 10 and (known == np.round(known)).all():
@@ -108,5 +110,7 @@ def judge(name: str, reading: Reading) -> Column | str:
         counts = np.unique(known, return_counts=True)[1]
         if len(counts) > 10 and counts[counts >= 5].sum() < 0.2 * len(known):
             sample = reading.labels[:: len(reading.labels) // 1000 + 1]
-            return "free text" if sum(" " in label for label in sample) > len(sample) / 2 else "identifier"
+            if sum(" " in label for label in sample) > len(sample) / 2:
+                return "free text"
+            return "identifier" if len(counts) >= 0.5 * len(known) else "too many rare values"
     return column
