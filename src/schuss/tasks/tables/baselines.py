@@ -1,8 +1,8 @@
-"""What a network must beat: a constant, a linear model and gradient boosting, tuned on the validation rows."""
+"""What a network must beat: a constant, a linear model and boosting, tuned on the validation rows."""
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -12,16 +12,20 @@ import numpy as np
 from schuss.tasks.tables.encoding import Encoded, Part
 
 PENALTIES = 10.0 ** np.arange(3, -3, -1)  # on half the squared weights, against the summed loss
+_BLAS_TURN = threading.Lock()
 
 
 def baseline_outputs(encoded: Encoded, seed: int) -> dict[str, np.ndarray]:
     """Return each baseline's logits, or standardised predictions, for the test rows: [rows, outputs]."""
-    with _ONE_THREAD.hold():
-        return {
-            "constant": np.tile(constant_outputs(encoded), (len(encoded.test.y), 1)),
-            "linear": _linear(encoded),
-            "boosting": _boosting(encoded, seed),
-        }
+    with _one_blas_thread():
+        linear = _linear(encoded)
+    with _thread_pools().select(user_api="openmp").limit(limits=1):
+        boosting = _boosting(encoded, seed)
+    return {"constant": _constant(encoded), "linear": linear, "boosting": boosting}
+
+
+def _constant(encoded: Encoded) -> np.ndarray:
+    return np.tile(constant_outputs(encoded), (len(encoded.test.y), 1))
 
 
 def constant_outputs(encoded: Encoded) -> np.ndarray:
@@ -87,7 +91,7 @@ def _boosting(encoded: Encoded, seed: int) -> np.ndarray:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     train, validation, regression = encoded.train, encoded.validation, encoded.problem == "regression"
-    outputs = np.tile(constant_outputs(encoded), (len(encoded.test.y), 1))
+    outputs = _constant(encoded)
     seen = np.unique(train.y)
     if not regression:
         known = np.isin(validation.y, seen)
@@ -129,26 +133,13 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-class _OneThread:
-    """OpenMP's limit belongs to a thread, but BLAS's to the process: only the last to leave may lift it."""
-
-    def __init__(self) -> None:
-        self.lock, self.holders, self.blas = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def hold(self) -> Iterator[None]:
-        with self.lock:
-            if self.holders == 0:
-                self.blas.enter_context(_thread_pools().select(user_api="blas").limit(limits=1))
-            self.holders += 1
-        try:
-            with _thread_pools().select(user_api="openmp").limit(limits=1):
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread. Its limit is the process's, so callers take turns unless it is already 1."""
+    with _BLAS_TURN:
+        blas = _thread_pools().select(user_api="blas")
+        if any(library["num_threads"] != 1 for library in blas.info()):
+            with blas.limit(limits=1):
                 yield
-        finally:
-            with self.lock:
-                self.holders -= 1
-                if self.holders == 0:
-                    self.blas.close()
-
-
-_ONE_THREAD = _OneThread()
+            return
+    yield

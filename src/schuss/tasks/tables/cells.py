@@ -1,5 +1,6 @@
 """Cells of text: blanks, and the labels of categories."""
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -46,12 +47,12 @@ def without_blanks(cells: pd.Series, missing: Collection[str]) -> pd.Series:
         cells = cells.dt.total_seconds()
     if cells.dtype.kind == "M":
         return cells
-    codes = pd.to_numeric(pd.Series(list(missing), dtype=object), errors="coerce").dropna()
+    codes = [float(word) for word in missing if re.fullmatch(r"-?([0-9]+\.?[0-9]*|inf)", word)]
     if is_numeric(cells):
-        return cells.mask(cells.isin(codes)) if len(codes) else cells
+        return cells.mask(cells.isin(codes)) if codes else cells
     text = cells.astype("str").str.strip()
     blank = text.isin([*BLANKS, *missing])
-    if len(codes):
+    if codes:
         blank |= pd.to_numeric(text, errors="coerce").isin(codes)
     return text.mask(blank)
 
@@ -59,8 +60,11 @@ def without_blanks(cells: pd.Series, missing: Collection[str]) -> pd.Series:
 def categorise(cells: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     """Return each cell's code (NaN for a blank) and the sorted labels, each in its commonest spelling."""
     codes, distinct = cells.factorize()
-    spellings = pd.Series(distinct).astype("str").str.normalize("NFC")
-    folded = spellings.str.lower()
+    spellings = pd.Series(distinct).astype("str")
+    if not spellings.str.isascii().all():
+        spellings = spellings.str.normalize("NFKC")
+    spellings = spellings.str.replace(r"\s+", " ", regex=True)
+    folded = spellings.str.lower().str.removesuffix(".")
     # Case is an accident in words, but tells short codes apart: "a" and "A", "Aa" and "AA".
     keys = folded if folded.isin(ANSWERS).all() else folded.where(spellings.str.len() > 2, spellings)
     merged, _ = keys.factorize(sort=True)
@@ -77,14 +81,14 @@ def categorise_numbers(values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]
 
 def mostly_read(text: pd.Series, read: np.ndarray) -> bool:
     """Tell whether the cells that could not be read are strays, rather than a sign of a column of labels."""
-    unread = strays(text, read)
     count = int(read.sum())
-    if count == 0 or len(unread) * 9 <= count:
+    if count in (0, text.count()):
         return count > 0
-    return unread.nunique() <= 3 and text[read].nunique() > 10
+    unread = strays(text, read)
+    return len(unread) * 9 <= count or (unread.nunique() <= 3 and text[read].nunique() > 10)
 
 
 def strays(text: pd.Series, read: np.ndarray) -> pd.Series:
     """Return the cells that say something and could not be read."""
-    unread = text[~read].dropna()
+    unread = text[~read].dropna().astype("str")
     return unread[~unread.isin(PLACEHOLDERS)]

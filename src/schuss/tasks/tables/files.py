@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import math
 import zlib
 from collections.abc import Iterator
 from itertools import islice, zip_longest
@@ -16,7 +17,7 @@ from schuss.tasks.tables import limits
 from schuss.tasks.tables.names import listed
 from schuss.tasks.tables.table import Sheet
 
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 SEPARATORS = [",", ";", "\t", "|"]
 SNIFFED_LINES = 100
 SNIFFED_CHARACTERS = 300_000
@@ -25,17 +26,10 @@ BATCH_ROWS = 500
 
 def read_delimited(path: Path) -> Sheet:
     """Read every line as a row of text. The fields that a short line lacks are null; empty ones are ""."""
-    from charset_normalizer import from_bytes
     from clevercsv import Detector
 
     content = _content(path)
-    match = from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-    if match is None:
-        raise InputError(
-            f"{path.name} is not text in a known encoding; save it as UTF-8 CSV, .xlsx or .parquet"
-        )
-    encoding = "utf_8_sig" if match.encoding == "utf_8" else match.encoding
-    del match  # it holds the whole text
+    encoding = _encoding(path.name, content)
     text = io.TextIOWrapper(io.BytesIO(content), encoding)
     sample = "".join([line for line in text.readlines(SNIFFED_CHARACTERS) if line.strip()][:SNIFFED_LINES])
     text.seek(0)
@@ -54,8 +48,19 @@ def read_delimited(path: Path) -> Sheet:
         return Sheet(path.name, _grid(path.name, reader), separator)
     except (csv.Error, UnicodeError) as error:
         raise InputError(
-            f"cannot read {path.name} at line {reader.line_num:,} ({error}); look for a stray quote there or above"
+            f"cannot read {path.name} at line {reader.line_num:,} ({error}); is a quote left open?"
         ) from None
+
+
+def _encoding(name: str, content: bytes) -> str:
+    """Return the first of `ENCODINGS` that fits. Ranked by looks, Windows-1252 can beat valid UTF-8."""
+    from charset_normalizer import from_bytes
+
+    fitting = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    if not fitting:
+        raise InputError(f"{name} is not text in a known encoding; save it as UTF-8 CSV, .xlsx or .parquet")
+    encoding = min((match.encoding for match in fitting), key=ENCODINGS.index)
+    return "utf_8_sig" if encoding == "utf_8" else encoding
 
 
 def _grid(name: str, rows: Iterator[list[str]]) -> pd.DataFrame:
@@ -98,7 +103,8 @@ def read_workbook(path: Path, sheet: str | None) -> Sheet:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
             names = [name for name in book.sheet_names if sheet in (None, name)]
-            filled = [page for page in map(book.get_sheet_by_name, names) if page.height]
+            pages = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+            filled = [page for page in pages if page.height]
     except CalamineError as error:
         raise InputError(f"cannot read {path.name} as a workbook ({error}); save it again") from None
     if not names:

@@ -20,8 +20,8 @@ TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean)\b.{0,20}",
 def find_table(grid: Sheet, header: bool | None, named: Collection[str]) -> Sheet:
     """Return the rows of data under their names, with a note of any other row that held something."""
     cells = pd.DataFrame({key: column.str.strip() for key, column in grid.cells.items()}, copy=False)
-    present = cells.notna().to_numpy()
-    filled = present & cells.ne("").to_numpy()
+    present = cells.notna().to_numpy(dtype=bool)
+    filled = present & cells.ne("").to_numpy(dtype=bool)
     if not filled.any():
         raise InputError(f"{grid.name} is empty; save the table again")
     occupied = np.flatnonzero(filled.any(axis=1))
@@ -58,7 +58,7 @@ def find_table(grid: Sheet, header: bool | None, named: Collection[str]) -> Shee
         uneven = rows[lengths != usual]
         if len(uneven):
             notes.append(
-                f"{counted(len(uneven), 'row')}, from row {cells.index[uneven[0]] + 1:,} on, did not have the "
+                f"{counted(len(uneven), 'row')}, from row {cells.index[uneven[0]] + 1:,} on, lacked the "
                 f"usual {usual} fields, and were read from the left."
             )
     keep = used | np.array([bool(label) for label in labels])

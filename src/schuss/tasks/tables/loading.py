@@ -198,7 +198,7 @@ def _check_features(
             listed((f"{name}: {reason}" for name, reason in reasons.items()), 10) or "it has only the target"
         )
         raise InputError(
-            f"{source} has no column to predict from ({why}); add one, or name one in --numbers or --categories"
+            f"{source} has no column to predict from ({why}); add one, or see --numbers and --categories"
         )
     inputs = sum(map(most_inputs, features.values()))
     if rows * inputs > limits.MAX_ENCODED_CELLS:

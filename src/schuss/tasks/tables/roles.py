@@ -60,7 +60,7 @@ def read_columns(
         if kind == "date" and name not in dates:
             values = numbers_as_dates(values)
         usable = np.abs(values) < LARGEST
-        unread = tuple(map(str, strays(column, usable).tolist())) if not usable.all() else ()
+        unread = tuple(strays(column, usable).tolist()) if not usable.all() else ()
         readings[name] = Reading(Column(kind, np.where(usable, values + 0.0, np.nan)), strays=unread)
     return readings
 

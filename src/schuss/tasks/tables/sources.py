@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from schuss.tasks.tables.table import Sheet
 BUILT_IN = ("breast-cancer", "wine", "digits", "diabetes", "iris")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
-Source = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
 
 
 def read_source(source: Source, sheet: str | None, header: bool | None, named: Collection[str]) -> Sheet:

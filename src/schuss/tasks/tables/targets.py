@@ -49,8 +49,9 @@ def pose(
 
     if len(classes) > MAX_CLASSES or len(classes) > len(values) / 2:
         raise InputError(
-            f"{where} has {len(classes):,} classes in {len(values):,} rows ({listed(classes, 3)}), and the limit "
-            f"is {MAX_CLASSES:,} and half the rows; check --target, or give --problem regression for amounts"
+            f"{where} has {len(classes):,} classes in {len(values):,} rows ({listed(classes, 3)}), and "
+            f"the limit is {MAX_CLASSES:,} or half the rows; check --target, or give --problem regression "
+            "if they are amounts"
         )
     problem: Problem = "binary" if len(classes) == 2 else "multiclass"
     if asked == "binary" and problem != "binary":
