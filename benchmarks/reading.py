@@ -24,9 +24,7 @@ def write_table(path: Path, rows: int) -> None:
     frame = pd.DataFrame(np.where(rng.random((rows, 8)) < 0.02, np.nan, numbers)).add_prefix("x")
     frame.insert(0, "customer", [f"C-{number:08}" for number in rng.permutation(rows)])
     for levels in (2, 10, 200):
-        frame[f"kind{levels}"] = np.array([f"kind {level}" for level in range(levels)])[
-            rng.integers(levels, size=rows)
-        ]
+        frame[f"kind{levels}"] = np.array([f"kind {level}" for level in range(levels)])[rng.integers(levels, size=rows)]
     frame["day"] = np.datetime64("2020-01-01") + rng.integers(1500, size=rows)
     frame["label"] = np.where(numbers[:, 0] * numbers[:, 1] > rng.normal(size=rows), "yes", "no")
     frame.to_csv(path, index=False)

@@ -43,6 +43,7 @@ SAVINGS = {
     "decimal commas": lambda f: csv(f, sep=";", decimal=","),
     "all quoted": lambda f: csv(f, quoting=1),
     "space after commas": lambda f: csv(f, sep="\t", quoting=2).replace("\t", ", "),
+    "padded with NULs": lambda f: csv(f).replace("Lima", "Lima\0\0"),
     "CRLF": lambda f: csv(f).replace("\n", "\r\n"),
     "CR": lambda f: csv(f).replace("\n", "\r"),
     "titles": lambda f: "Orders, by city\nExported:,2024-05-01\n\n" + csv(f),
@@ -141,6 +142,12 @@ def test_a_headerless_file_keeps_its_first_row(orders, load_text, columns):
     assert load_text(csv(orders[columns]), target=3).digest == clean.digest
 
 
+def test_odd_rows_of_data_are_not_taken_for_titles_or_totals(load_text):
+    lines = [",,,1", *(f"{row * row},film {row % 3},{row % 7},{row % 2}" for row in range(40)), ",Total Recall,3,0"]
+    table = load_text("\n".join(lines), target=4)
+    assert (table.rows, table.columns["column 1"]) == (42, "number")
+
+
 def test_numbers_as_column_names(load_text):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 4)))
     assert load_text(csv(frame), target="3").target_name == "3"
@@ -199,9 +206,7 @@ def test_nothing_to_read(load_text, text, message):
         load_text(text)
 
 
-@pytest.mark.parametrize(
-    "limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS", "MAX_TEXT_BYTES", "MAX_ENCODED_CELLS"]
-)
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS", "MAX_TEXT_BYTES", "MAX_ENCODED_CELLS"])
 def test_limits(orders, load_text, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 5)
     with pytest.raises(InputError, match="limit"):

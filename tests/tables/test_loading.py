@@ -32,6 +32,9 @@ SHUFFLED = np.random.default_rng(1).permutation(120)
         ("hour", ROWS % 24, "number"),
         ("store_id", SHUFFLED % 4, "category"),
         ("size", np.array(["3 kg", "20 g", "5 kg"])[ROWS % 3], "category"),
+        ("price", ["$3", "€20", "$5"] * 40, "category"),
+        ("x", [b"\xff", b"a"] * 60, "category"),
+        ("x", [f"01.{13 + row % 9}.2024" for row in ROWS], "date"),
         ("x", ROWS % 3 == 0, "category"),
         ("x", pd.array([True, None, False] * 40, dtype="boolean"), "category"),
         ("x", pd.array([1, None, 3] * 40, dtype="Int64"), "number"),
@@ -61,9 +64,7 @@ def test_roles_can_be_overruled(orders):
 @pytest.mark.parametrize("stray", ["unknown", np.inf])
 def test_a_stray_is_a_blank_with_a_note(orders, stray):
     table = load_table(orders.assign(amount=[stray, *orders.amount[1:]]), target="paid")
-    assert (
-        table.digest == load_table(orders.assign(amount=[np.nan, *orders.amount[1:]]), target="paid").digest
-    )
+    assert table.digest == load_table(orders.assign(amount=[np.nan, *orders.amount[1:]]), target="paid").digest
     assert f'1 other cell ("{stray}")' in table.notes[0]
 
 

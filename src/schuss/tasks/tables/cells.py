@@ -40,7 +40,8 @@ def is_numeric(cells: pd.Series) -> bool:
 def without_blanks(cells: pd.Series, missing: Collection[str]) -> pd.Series:
     """Return floats, dates or trimmed text, with nulls for every way of writing a blank."""
     if cells.dtype == object:
-        cells = cells.infer_objects()
+        binary = pd.api.types.infer_dtype(cells) == "bytes"
+        cells = cells.str.decode("utf-8", "backslashreplace") if binary else cells.infer_objects()
     if isinstance(cells.dtype, pd.SparseDtype):
         cells = cells.sparse.to_dense()
     if cells.dtype.kind == "m":

@@ -16,16 +16,12 @@ SHAPE = (
 )
 CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 CLEAR = (
-    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
-    *(
-        form.format(month)
-        for month in ("%b", "%B")
-        for form in ("%d {} %Y", "{} %d, %Y", "{} %d %Y", "{} %Y")
-    ),
+    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
+    *(form.format(month) for month in ("%b", "%B") for form in ("%d {} %Y", "{} %d, %Y", "{} %d %Y", "{} %Y")),
 )
 ORDERS = {
-    "dmy": ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"),
-    "mdy": ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"),
+    order: tuple(f"%{order[0]}{gap}%{order[1]}{gap}%{year}" for gap in "/.-" for year in "Yy")
+    for order in ("dmy", "mdy")
 }
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 SPREADSHEET_EPOCH = 25_569
@@ -71,9 +67,7 @@ def numbers_as_dates(values: np.ndarray) -> np.ndarray:
         return values - SPREADSHEET_EPOCH
     if size < 1e8:
         digits = pd.Series(values).astype("str").str.removesuffix(".0")
-        return _days(
-            pd.to_datetime(digits, format="%Y%m%d" if size > 1e7 else "%Y%m", errors="coerce", utc=True)
-        )
+        return _days(pd.to_datetime(digits, format="%Y%m%d" if size > 1e7 else "%Y%m", errors="coerce", utc=True))
     return values / (86_400 if size < 1e11 else 86_400_000)
 
 

@@ -48,7 +48,7 @@ def encode(table: Table, split: Split) -> Encoded:
 
     y, shift, scale = table.target[rows], 0.0, 1.0
     if table.problem == "regression":
-        shift, scale = float(y[:fit].mean()), float(y[:fit].std()) if np.ptp(y[:fit]) else 1.0
+        shift, scale = float(y[:fit].mean()), float(np.ptp(y[:fit]) and y[:fit].std()) or 1.0
         y = np.clip((y - shift) / scale, -1e15, 1e15)  # squares stay finite in float32
     cuts = [fit, fit + len(split.validation)]
     train, validation, test = map(Part, np.split(x, cuts), np.split(y.astype(np.float32), cuts))

@@ -6,7 +6,7 @@ import io
 import math
 import zlib
 from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -30,14 +30,14 @@ def read_delimited(path: Path) -> Sheet:
 
     content = _content(path)
     encoding = _encoding(path.name, content)
-    text = io.TextIOWrapper(io.BytesIO(content), encoding)
-    sample = "".join([line for line in text.readlines(SNIFFED_CHARACTERS) if line.strip()][:SNIFFED_LINES])
-    text.seek(0)
+    lines = (line.replace("\0", "") for line in io.TextIOWrapper(io.BytesIO(content), encoding))
+    top = list(islice(lines, SNIFFED_LINES))
+    sample = "".join(filter(str.strip, top))[:SNIFFED_CHARACTERS]
     dialect = Detector().detect(sample, delimiters=SEPARATORS)
     separator = (dialect and dialect.delimiter) or " "
     unquoted = separator == "\t" and dialect and not dialect.quotechar and '"' in sample
     reader = csv.reader(
-        (line.replace("\0", "") for line in text),
+        chain(top, lines),
         delimiter=separator,
         escapechar="\\" if dialect and dialect.escapechar == "\\" and '\\"' in sample else None,
         quoting=csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL,
@@ -108,15 +108,11 @@ def read_workbook(path: Path, sheet: str | None) -> Sheet:
     except CalamineError as error:
         raise InputError(f"cannot read {path.name} as a workbook ({error}); save it again") from None
     if not names:
-        raise InputError(
-            f'no sheet "{sheet}" in {path.name}; --sheet takes one of {listed(book.sheet_names)}'
-        )
+        raise InputError(f'no sheet "{sheet}" in {path.name}; --sheet takes one of {listed(book.sheet_names)}')
     if not filled:
         raise InputError(f"{path.name} has nothing in {listed(names)}")
     if len(filled) > 1:
-        raise InputError(
-            f"{path.name} has the sheets {listed(page.name for page in filled)}; choose one with --sheet"
-        )
+        raise InputError(f"{path.name} has the sheets {listed(page.name for page in filled)}; choose one with --sheet")
     limits.check_size(path.name, filled[0].height - 1, filled[0].width)
     rows = (
         [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]

@@ -14,7 +14,7 @@ from schuss.tasks.tables.table import Sheet
 TOP = 30  # rows in which the table must begin
 SAMPLE = 200
 FIGURE = re.compile(r"[-−+($€£¥\s]*[.,]?\d[\d\s.,:/eET+-]*[%)Z]?")
-TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean)\b.{0,20}", re.IGNORECASE)
+TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean)( \(.*\))?:?", re.IGNORECASE)
 
 
 def find_table(grid: Sheet, header: bool | None, named: Collection[str]) -> Sheet:
@@ -82,21 +82,23 @@ def _beginning(sample: np.ndarray, header: bool | None, named: Collection[str]) 
     usual = np.median(counts[len(counts) // 2 :])
     wide = counts > usual / 2
     first = int(wide[:TOP].argmax())
+    # Without a header, a sparse first row is data unless it has words, as a title does.
+    headless = (None, int((wide | ~words.any(axis=1))[:TOP].argmax()))
     if header is False:
-        return None, first
+        return headless
 
     full = np.flatnonzero(~labelling[:TOP] & (counts[:TOP] >= usual))
     above = range(first, int(full[0]) + 1 if len(full) else first + 1)
     wanted = {tidy(name).casefold() for name in named if not name.isdecimal()}
-    candidates = [
-        row for row in above if wide[row] and wanted & {tidy(cell).casefold() for cell in sample[row]}
-    ] or [row for row in above if wide[row] and labelling[row]]
+    candidates = [row for row in above if wide[row] and wanted & {tidy(cell).casefold() for cell in sample[row]}] or [
+        row for row in above if wide[row] and labelling[row]
+    ]
     if candidates:
         row = max(candidates, key=lambda row: len(set(sample[row]) - {""}))
     elif header or _stands_apart(sample[first:], numeric):
         row = first
     else:
-        return None, first
+        return headless
     has_units = row + 1 < len(sample) and labelling[row + 1] and not figures[row + 1].any()
     return row, row + 1 + int(has_units and not _recurs(sample[row + 1 :], ~numeric).any())
 

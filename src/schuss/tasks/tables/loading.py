@@ -70,9 +70,7 @@ def load_table(
     found = read_source(source, sheet, header, _several(target))
     _check_rows(found.name, len(found.cells), "row")
     target = _target_name(found, target)
-    uses = _uses(
-        found, {"--ignore": ignore, "--numbers": numbers, "--categories": categories, "--dates": dates}
-    )
+    uses = _uses(found, {"--ignore": ignore, "--numbers": numbers, "--categories": categories, "--dates": dates})
     group = None if group is None else find_column(found, group, "--group")
     time = None if time is None else find_column(found, time, "--time")
     if target in (group, time) or uses.get(target) == "--ignore":
@@ -139,18 +137,14 @@ def _check_choice(option: str, value: str | None, choices: Iterable[str]) -> Non
 
 def _check_rows(name: str, rows: int, noun: str) -> None:
     if rows < limits.MIN_ROWS:
-        raise InputError(
-            f"{name} has {counted(rows, noun)}, too few: a comparison needs at least {limits.MIN_ROWS}"
-        )
+        raise InputError(f"{name} has {counted(rows, noun)}, too few: a comparison needs at least {limits.MIN_ROWS}")
 
 
 def _target_name(sheet: Sheet, wanted: Name | None) -> str:
     if wanted is not None:
         return find_column(sheet, wanted, "--target")
     if sheet.target is None:
-        raise InputError(
-            f"say which column of {sheet.name} to predict with --target: {listed(sheet.cells.columns)}"
-        )
+        raise InputError(f"say which column of {sheet.name} to predict with --target: {listed(sheet.cells.columns)}")
     return sheet.target
 
 
@@ -164,15 +158,11 @@ def _uses(sheet: Sheet, options: Mapping[str, Names]) -> dict[str, str]:
     return uses
 
 
-def _rows_with(
-    source: str, readings: dict[str, Reading], name: str, what: str
-) -> tuple[dict[str, Reading], list[str]]:
+def _rows_with(source: str, readings: dict[str, Reading], name: str, what: str) -> tuple[dict[str, Reading], list[str]]:
     """Keep the rows that have a value in the named column, with a note of how many do not."""
     reading = readings[name]
     if what == "time" and reading.column.kind == "category":
-        raise InputError(
-            f'--time needs dates or numbers, but "{name}" in {source} holds {listed(reading.labels, 3)}'
-        )
+        raise InputError(f'--time needs dates or numbers, but "{name}" in {source} holds {listed(reading.labels, 3)}')
     if reading.strays:
         classes = ", or give --problem multiclass if they are classes" if what == "target" else ""
         raise InputError(
@@ -190,16 +180,10 @@ def _rows_with(
     return kept, [f"Dropped {counted(int((~keep).sum()), 'row')} with no {what}."]
 
 
-def _check_features(
-    source: str, features: Mapping[str, Column], reasons: Mapping[str, object], rows: int
-) -> None:
+def _check_features(source: str, features: Mapping[str, Column], reasons: Mapping[str, object], rows: int) -> None:
     if not features:
-        why = (
-            listed((f"{name}: {reason}" for name, reason in reasons.items()), 10) or "it has only the target"
-        )
-        raise InputError(
-            f"{source} has no column to predict from ({why}); add one, or see --numbers and --categories"
-        )
+        why = listed((f"{name}: {reason}" for name, reason in reasons.items()), 10) or "it has only the target"
+        raise InputError(f"{source} has no column to predict from ({why}); add one, or see --numbers and --categories")
     inputs = sum(map(most_inputs, features.values()))
     if rows * inputs > limits.MAX_ENCODED_CELLS:
         raise InputError(

@@ -14,6 +14,7 @@ from schuss.tasks.tables.table import Sheet
 
 PLAIN = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?(?i:inf|infinity)"
 EITHER_WAY = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+CURRENCIES = "$€£¥₹"
 UNIT = r"^([-+]?[0-9.,][0-9.,' ]*?) ?([^0-9.,+\- ][^0-9]{0,12}[23]?)$"
 
 
@@ -107,10 +108,9 @@ def _mark(bare: pd.Series) -> str | None:
 def _undressed(text: pd.Series) -> pd.Series:
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace("[−–]", "-", regex=True).str.replace("’", "'")
-    text = text.str.replace(r" ?[$€£¥₹] ?", "", regex=True)
-    text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(
-        r"^(.*[0-9])-$", r"-\1", regex=True
-    )
+    if sum(text.str.contains(sign, regex=False).any() for sign in CURRENCIES) == 1:
+        text = text.str.replace(f" ?[{CURRENCIES}] ?", "", regex=True)
+    text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(r"^(.*[0-9])-$", r"-\1", regex=True)
     # A unit can go if it is the only one and the rule. "3 kg" beside "20 g", or "2k" beside "900", cannot.
     units = text[text.str.fullmatch(UNIT)].str.replace(UNIT, r"\2", regex=True)
     if units.nunique() == 1 and len(units) >= 0.9 * text.str.contains("[0-9]").sum():

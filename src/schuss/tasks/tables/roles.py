@@ -102,7 +102,7 @@ def judge(name: str, reading: Reading, overruled: bool) -> Column | str:
             return "row counter"
         if unique and (last in SERIALS or name.startswith("Unnamed: ")):
             return "identifier"
-        if unnamed and known[0] < 100 and (np.diff(known) > 0).all():
+        if unnamed and known[-1] < 3 * len(known) and (np.diff(known) > 0).all():
             return "row counter"
         if last in KEYS:
             column = Column("category", categorise_numbers(column.values)[0])

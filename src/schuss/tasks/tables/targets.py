@@ -17,16 +17,12 @@ FEW_VALUES = 20
 RARE = 3  # a class with fewer rows cannot be in all three parts of a split
 
 
-def pose(
-    name: str, reading: Reading, asked: str | None
-) -> tuple[Problem, np.ndarray, tuple[str, ...], list[str]]:
+def pose(name: str, reading: Reading, asked: str | None) -> tuple[Problem, np.ndarray, tuple[str, ...], list[str]]:
     """Return the problem, each row's target, the classes and any notes, for a target without blanks."""
     values, notes = reading.column.values, []
     where = f'the target "{name}"'
     if reading.column.kind == "date":
-        raise InputError(
-            f"{where} holds dates; predict a number or a class, such as the days between two dates"
-        )
+        raise InputError(f"{where} holds dates; predict a number or a class, such as the days between two dates")
     codes, classes = np.unique(values, return_inverse=True)[1], reading.labels
     counts = np.bincount(codes)
     if len(counts) == 1:
@@ -63,9 +59,7 @@ def pose(
             "with at least that many, so add rows"
         )
     if rare:
-        notes.append(
-            f"With fewer than {counted(RARE, 'row')} each, {listed(rare, 5)} can hardly be learnt or tested."
-        )
+        notes.append(f"With fewer than {counted(RARE, 'row')} each, {listed(rare, 5)} can hardly be learnt or tested.")
     return problem, codes, classes, notes
 
 
