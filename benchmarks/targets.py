@@ -1,0 +1,46 @@
+"""What the benchmarks share: timing, and a line for each target."""
+
+import os
+import platform
+import time
+
+# These hold old OpenBLAS builds to slower kernels on some machines. No peer should run under them.
+for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(_name, None)
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def fastest(contenders, rounds=5):
+    """The shortest time of each function. They take turns, so that a busy spell hits all alike."""
+    for work in contenders.values():
+        work()
+    times = [{name: seconds(work) for name, work in contenders.items()} for _ in range(rounds)]
+    return {name: min(each[name] for each in times) for name in contenders}
+
+
+class Targets:
+    """Prints each result beside its target, and exits with status 1 if one is missed."""
+
+    def __init__(self):
+        self.missed = 0
+        print(f"{CORES} cores, {platform.machine()}, Python {platform.python_version()}")
+
+    def at_least(self, what, value, target, unit="x"):
+        self._report(what, value, value >= target, f"at least {target:g}", unit)
+
+    def at_most(self, what, value, target, unit="x"):
+        self._report(what, value, value <= target, f"at most {target:g}", unit)
+
+    def _report(self, what, value, met, target, unit):
+        self.missed += not met
+        print(f"{'met   ' if met else 'MISSED'} {what}: {value:.3g}{unit} ({target}{unit})", flush=True)
+
+    def finish(self):
+        raise SystemExit(1 if self.missed else 0)

@@ -1,0 +1,109 @@
+"""The `schuss` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import csv
+import json
+import sys
+import time
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from schuss.errors import InputError
+
+app = typer.Typer(
+    help="Which optimizer should I use, with which settings, and how sure can I be?",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Count = int | None
+Text = str | None
+_LISTS = ("ignore", "numbers", "categories", "dates", "missing")
+
+
+def _count(help: str) -> Any:
+    return Option(help=help, metavar="N")
+
+
+def _text(metavar: str, help: str) -> Any:
+    return Option(help=help, metavar=metavar)
+
+
+# fmt: off
+@app.command()
+def compare(
+    context: typer.Context,
+    source: Annotated[str, Argument(help="A table file, or breast-cancer, diabetes, digits, iris or wine.")],
+    target: Annotated[Text, _text("COLUMN", "The column to predict: its name, or its position from 1.")] = None,
+    optimizers: Annotated[Text, _text("NAME,...", "Names, LABEL=NAME, or the groups default, thesis and all.")] = None,
+    trials: Annotated[Count, _count("Settings tried for each optimizer and split (12); 1 tries the defaults.")] = None,
+    splits: Annotated[Count, _count("Splits of the rows, each with its own search (10).")] = None,
+    seeds: Annotated[Count, _count("Fresh runs of each best setting (3).")] = None,
+    epochs: Annotated[Count, _count("The most that a run trains (200).")] = None,
+    batch_size: Annotated[Count, _count("Rows in a step (32).")] = None,
+    hidden: Annotated[Text, _text("WIDTH,...", "The hidden layers (64,64), or none.")] = None,
+    init: Annotated[Text, _text("NAME", "Initial weights: fan-in (default), glorot, he or small-uniform.")] = None,
+    metric: Annotated[Text, _text("NAME", "The test score: log_loss, accuracy, auc; or mse, mae.")] = None,
+    seed: Annotated[Count, _count("The same seed gives the same output (0).")] = None,
+    jobs: Annotated[Count, _count("Runs at once (one for each core).")] = None,
+    as_json: AsJson = False,
+    ignore: Annotated[Text, _text("COLUMN,...", "Columns to leave out.")] = None,
+    numbers: Annotated[Text, _text("COLUMN,...", "Columns to use as numbers.")] = None,
+    categories: Annotated[Text, _text("COLUMN,...", "Columns to use as categories.")] = None,
+    dates: Annotated[Text, _text("COLUMN,...", "Columns to use as dates.")] = None,
+    problem: Annotated[Text, _text("KIND", "binary, multiclass or regression.")] = None,
+    group: Annotated[Text, _text("COLUMN", "Keep rows with the same value in the same part of a split.")] = None,
+    time_column: Annotated[Text, Option("--time", metavar="COLUMN", help="Train early and test late.")] = None,
+    sheet: Annotated[Text, _text("NAME", "The workbook's sheet.")] = None,
+    header: Annotated[bool | None, Option(help="Whether the file has a row of names.", show_default=False)] = None,
+    decimal: Annotated[Text, _text("MARK", 'The decimal mark, "." or ",".')] = None,
+    date_order: Annotated[Text, _text("ORDER", "dmy or mdy, for dates such as 01/02/2024.")] = None,
+    missing: Annotated[Text, _text("WORD,...", "Further words that stand for a missing value.")] = None,
+) -> None:
+    # fmt: on
+    """Tune and rank optimizers on a table, and recommend one."""
+    started = time.perf_counter()
+    from schuss import api
+    from schuss.report import terminal
+    from schuss.report.console import console
+
+    given: dict[str, Any] = context.params | {"time": time_column, "time_column": None, "as_json": None}
+    given = {name: value for name, value in given.items() if value is not None}
+    given |= {name: next(csv.reader([given[name]], skipinitialspace=True)) for name in _LISTS if name in given}
+    result = api.compare(**given)
+    if as_json:
+        _print_json(result.to_dict())
+    else:
+        terminal.show(result.summary, console())
+    print(f"Finished in {time.perf_counter() - started:.1f} s.", file=sys.stderr)
+
+
+@app.command("list")
+def list_optimizers(as_json: AsJson = False) -> None:
+    """Show the optimizers, with their defaults and search spaces."""
+    from schuss.report import listing
+    from schuss.report.console import console
+
+    if as_json:
+        _print_json(listing.catalogue_entries())
+    else:
+        listing.show_catalogue(console())
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="schuss")
+    except InputError as error:
+        from schuss.report.console import visible
+
+        print("Error:", "\n".join(map(visible, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2)

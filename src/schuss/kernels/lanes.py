@@ -1,0 +1,190 @@
+"""Write LLVM code that works on whole vector registers.
+
+Numba leaves vectorising to LLVM's heuristics, which give up on `exp` and `log`, on short rows and on tiles of
+a matrix product. With explicit vector types none of that is left to chance, on any processor.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+from llvmlite import binding, ir
+from numba.core import cgutils, config
+
+I32, I64, DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+_STORED = {
+    "float64": DOUBLE,
+    "float32": ir.FloatType(),
+    "float16": ir.IntType(16),
+    "bfloat16": ir.IntType(16),
+}
+BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+
+
+class Registers(NamedTuple):
+    width: int
+    """In bytes."""
+    number: int
+
+
+@cache
+def registers() -> Registers:
+    """The vector registers of the processor that Numba compiles for."""
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
+    features = (binding.get_host_cpu_features().flatten() if features is None else features).split(",")
+    if "+avx512f" in features:
+        return Registers(64, 32)
+    if "+avx" in features:
+        return Registers(32, 16)
+    return Registers(16, 16 if binding.get_process_triple().startswith("x86") else 32)
+
+
+def integer(value: int | ir.Value) -> ir.Value:
+    return I64(value) if isinstance(value, int) else value
+
+
+def least(builder: ir.IRBuilder, a: ir.Value, b: int | ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed("<", a, integer(b)), a, integer(b))
+
+
+@contextmanager
+def counting(builder: ir.IRBuilder, start: int | ir.Value, stop: ir.Value, step: int) -> Iterator[ir.Value]:
+    """A loop like `for i in range(start, stop, step)`."""
+    with cgutils.for_range_slice(builder, integer(start), stop, I64(step), intp=I64) as (index, _):
+        yield index
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, args: Sequence[ir.Value]) -> ir.Value:
+    """Call an LLVM intrinsic or an external function."""
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def pointer(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type, index: int | ir.Value = 0) -> ir.Value:
+    """The pointer to element `index` of an array that starts at an integer address."""
+    return builder.gep(builder.inttoptr(address, kind.as_pointer()), [integer(index)])
+
+
+class Lanes:
+    """Arithmetic on vectors of `count` floats, or with a count of 1 on single floats."""
+
+    def __init__(self, builder: ir.IRBuilder, precision: str, count: int) -> None:
+        self.builder, self.precision, self.count = builder, precision, count
+        self.element = _STORED[precision]
+        self.type = self.of(self.element)
+
+    @classmethod
+    def filling(cls, builder: ir.IRBuilder, precision: str, number: int = 1) -> "Lanes":
+        """Vectors as long as `number` registers."""
+        return cls(builder, precision, number * registers().width // BYTES[precision])
+
+    def of(self, element: ir.Type) -> ir.Type:
+        return ir.VectorType(element, self.count) if self.count > 1 else element
+
+    def constant(self, value: float, element: ir.Type | None = None) -> ir.Value:
+        element = element or self.element
+        return ir.Constant(self.of(element), [element(value)] * self.count if self.count > 1 else value)
+
+    def splat(self, value: ir.Value) -> ir.Value:
+        """Repeat a single value in every lane."""
+        first = self.builder.insert_element(self.of(value.type)(ir.Undefined), value, I32(0))
+        return self.builder.shuffle_vector(first, first, self.of(I32)(None))
+
+    def add(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.fadd(a, b, flags=["contract"])
+
+    def subtract(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.fsub(a, b, flags=["contract"])
+
+    def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.fmul(a, b, flags=["contract"])
+
+    def intrinsic(self, name: str, *args: ir.Value) -> ir.Value:
+        return call(self.builder, f"llvm.{name}.{self._suffix(self.element)}", self.type, args)
+
+    def pick(self, a: ir.Value, comparison: str, b: ir.Value, yes: ir.Value, no: ir.Value) -> ir.Value:
+        """`yes if a <comparison> b else no`. A comparison with NaN fails."""
+        return self.builder.select(self.builder.fcmp_ordered(comparison, a, b), yes, no)
+
+    def total(self, vector: ir.Value) -> ir.Value:
+        """The sum of the lanes, added by halves."""
+        for count in (self.count >> halvings for halvings in range(1, self.count.bit_length())):
+            halves = (ir.VectorType(I32, count)([I32(start + i) for i in range(count)]) for start in (0, count))
+            vector = self.builder.fadd(*(self.builder.shuffle_vector(vector, vector, half) for half in halves))
+        return self.builder.extract_element(vector, I32(0))
+
+    def first(self, number: ir.Value) -> ir.Value:
+        """The mask of the first `number` lanes."""
+        number = self.builder.trunc(least(self.builder, number, self.count), I32)
+        positions = self.of(I32)([I32(lane) for lane in range(self.count)])
+        return self.builder.icmp_signed("<", positions, self.splat(number))
+
+    def last_whole(self, start: int | ir.Value, stop: ir.Value) -> ir.Value:
+        """Where the last whole vector between start and stop ends."""
+        return self.builder.sub(stop, self.builder.urem(self.builder.sub(stop, integer(start)), I64(self.count)))
+
+    def sweep(self, stop: ir.Value, body: Callable[[ir.Value, Any], None]) -> None:
+        """Write `body(index, mask)` for each whole vector up to stop, then for the rest with a mask."""
+        whole = self.last_whole(0, stop)
+        with counting(self.builder, 0, whole, self.count) as index:
+            body(index, None)
+        with self.builder.if_then(self.builder.icmp_signed("<", whole, stop)):
+            body(whole, self.first(self.builder.sub(stop, whole)))
+
+    def load(self, address: ir.Value, index: int | ir.Value, mask: Any = None, dtype: str = "") -> ir.Value:
+        """Read a vector that is stored as `dtype`. Masked-out lanes are 0, and their memory is not touched."""
+        stored = _STORED[dtype or self.precision]
+        kind, place = self.of(stored), self._place(address, index, stored)
+        if mask is None:
+            value = self.builder.load(place, align=1)
+        else:
+            value = call(
+                self.builder,
+                f"llvm.masked.load.{self._suffix(stored)}.p0",
+                kind,
+                [place, I32(1), mask, kind(None)],
+            )
+        return self.widen(value, dtype)
+
+    def store(
+        self, value: ir.Value, address: ir.Value, index: int | ir.Value, mask: Any = None, dtype: str = ""
+    ) -> None:
+        stored = _STORED[dtype or self.precision]
+        value, place = self.narrow(value, dtype), self._place(address, index, stored)
+        if mask is None:
+            self.builder.store(value, place, align=1)
+        else:
+            call(
+                self.builder,
+                f"llvm.masked.store.{self._suffix(stored)}.p0",
+                ir.VoidType(),
+                [value, place, I32(1), mask],
+            )
+
+    def widen(self, value: ir.Value, dtype: str) -> ir.Value:
+        """Turn the bits of half-precision floats into float32."""
+        builder = self.builder
+        if dtype == "float16":
+            return builder.fpext(builder.bitcast(value, self.of(ir.HalfType())), self.type)
+        if dtype == "bfloat16":
+            return builder.bitcast(builder.shl(builder.zext(value, self.of(I32)), self.constant(16, I32)), self.type)
+        return value
+
+    def narrow(self, value: ir.Value, dtype: str) -> ir.Value:
+        """Round float32 to the bits of half-precision floats, to the nearest, and to even on a tie."""
+        builder, short = self.builder, self.of(ir.IntType(16))
+        if dtype == "float16":
+            return builder.bitcast(builder.fptrunc(value, self.of(ir.HalfType())), short)
+        if dtype == "bfloat16":
+            bits, sixteen = builder.bitcast(value, self.of(I32)), self.constant(16, I32)
+            odd = builder.and_(builder.lshr(bits, sixteen), self.constant(1, I32))
+            rounded = builder.lshr(builder.add(builder.add(bits, odd), self.constant(0x7FFF, I32)), sixteen)
+            return builder.trunc(self.pick(value, "==", value, rounded, self.constant(0x7FC0, I32)), short)
+        return value
+
+    def _place(self, address: ir.Value, index: int | ir.Value, stored: ir.Type) -> ir.Value:
+        return self.builder.bitcast(pointer(self.builder, address, stored, index), self.of(stored).as_pointer())
+
+    def _suffix(self, element: ir.Type) -> str:
+        return (f"v{self.count}" if self.count > 1 else "") + element.intrinsic_name

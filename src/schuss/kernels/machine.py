@@ -1,0 +1,66 @@
+"""What Numba code needs of the processor and cannot say in Python."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+
+from schuss.kernels.compiling import intrinsic
+from schuss.kernels.lanes import I32, I64, call
+
+_FLUSH_SUBNORMALS = 0x8040  # the bits "flush to zero" and "denormals are zero" of x86's control register
+_IS_X86 = binding.get_process_triple().startswith("x86")
+
+
+def _code(write: Callable[..., Any]) -> Callable[..., Any]:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[ir.Value]) -> Any:
+        return write(builder, *args)
+
+    return generate
+
+
+@intrinsic
+def floats(_: Any, address: Any) -> Any:
+    """The float32 array at an address. Indexing it checks nothing."""
+    code = _code(lambda builder, address: builder.inttoptr(address, ir.FloatType().as_pointer()))
+    return types.CPointer(types.float32)(types.int64), code
+
+
+@intrinsic
+def call_kernel(_: Any, kernel: Any, record: Any, numbers: Any, start: Any, stop: Any, commit: Any) -> Any:
+    """Call the kernel at an address. One loop thus serves all rules, and is compiled once."""
+
+    def write(builder: ir.IRBuilder, kernel: ir.Value, *args: ir.Value) -> None:
+        builder.call(builder.inttoptr(kernel, ir.FunctionType(ir.VoidType(), [I64] * 5).as_pointer()), args)
+
+    return types.void(*[types.int64] * 6), _code(write)
+
+
+@intrinsic
+def flush_subnormals(_: Any) -> Any:
+    """Count subnormal numbers as 0, since x86 is very slow on them. Returns the mode for `restore_mode`."""
+
+    def write(builder: ir.IRBuilder) -> ir.Value:
+        slot = cgutils.alloca_once_value(builder, I32(0))
+        _control(builder, "stmxcsr", slot)
+        mode = builder.load(slot)
+        _set_mode(builder, builder.or_(mode, I32(_FLUSH_SUBNORMALS)))
+        return mode
+
+    return types.int32(), _code(write)
+
+
+@intrinsic
+def restore_mode(_: Any, mode: Any) -> Any:
+    return types.void(types.int32), _code(_set_mode)
+
+
+def _set_mode(builder: ir.IRBuilder, mode: ir.Value) -> None:
+    _control(builder, "ldmxcsr", cgutils.alloca_once_value(builder, mode))
+
+
+def _control(builder: ir.IRBuilder, instruction: str, slot: ir.Value) -> None:
+    if _IS_X86:
+        call(builder, f"llvm.x86.sse.{instruction}", ir.VoidType(), [builder.bitcast(slot, cgutils.voidptr_t)])

@@ -1,0 +1,55 @@
+"""The matrix routines, compiled once and called by name from kernels and from Numba code."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+
+from schuss.kernels.compiling import machine_function, once
+from schuss.kernels.lanes import Lanes, call
+from schuss.kernels.product import Product, write_dots, write_product
+from schuss.kernels.transposition import write_transpose
+
+_ROUTINES = {
+    "matmul": (len(Product._fields), write_product),
+    "dots": (7, write_dots),
+    "transpose": (5, write_transpose),
+}
+
+
+def _symbol(routine: str, precision: str) -> str:
+    return f"schuss_{routine}_{precision}"
+
+
+def _for_numba(routine: str) -> Any:
+    return types.ExternalFunction(_symbol(routine, "float32"), types.void(*[types.int64] * _ROUTINES[routine][0]))
+
+
+matmul = _for_numba("matmul")
+"""Takes the fields of `Product`."""
+
+dots = _for_numba("dots")
+"""dots(c, a, b, m, n, k, bias) sets C = bias + A·Bᵀ."""
+
+transpose = _for_numba("transpose")
+"""transpose(target, target_stride, source, rows, columns)."""
+
+
+def write_call(lanes: Lanes, routine: str, args: Sequence[ir.Value]) -> None:
+    call(lanes.builder, _symbol(routine, lanes.precision), ir.VoidType(), args)
+
+
+@once
+def link(precision: str) -> list[Any]:
+    """Compile or load the routines. This must come before any code that calls them is compiled or loaded."""
+
+    def write(routine: str, builder: ir.IRBuilder, args: Sequence[ir.Value]) -> None:
+        _ROUTINES[routine][1](Lanes.filling(builder, precision), args)
+
+    functions = []
+    for routine, (arity, _) in _ROUTINES.items():
+        functions.append(machine_function(_symbol(routine, precision), arity, partial(write, routine)))
+        binding.add_symbol(_symbol(routine, precision), functions[-1].address)
+    return functions

@@ -1,0 +1,1 @@
+"""The mathematics of the optimizers, each rule written once, and their catalogue."""

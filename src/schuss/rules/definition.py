@@ -1,0 +1,83 @@
+"""Turn an update function into a `Rule`, adding what all rules share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from schuss.errors import InputError
+from schuss.rules.histories import History
+from schuss.rules.rule import Rule, Update
+from schuss.rules.settings import NonNegative, Setting, settings_of
+from schuss.rules.spaces import Range, Space
+from schuss.rules.state import State
+from schuss.rules.values import Value
+
+_DECAY = {"weight_decay": Setting(0.0, NonNegative), "decoupled_weight_decay": Setting(False, bool)}
+
+
+def define(
+    update: Update,
+    name: str,
+    class_name: str,
+    *,
+    space: Space | None = None,
+    history: type[History] | None = None,
+    evaluate: Callable[..., Value] | None = None,
+    matrices: bool = False,
+    defaults: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    summary: str = "",
+    reference: str = "",
+) -> Rule:
+    """Build a rule from `update(w, g, state, **settings)`, or `update(w, g, state, history, **settings)`.
+
+    Every rule gains `maximize`. One without a `weight_decay` of its own gains both kinds of decay.
+    Unless `space` says otherwise, the learning rate is searched from a tenth of its default to 30 times it.
+    """
+    own = settings_of(update)
+    if "lr" not in own:
+        raise InputError(f"{name} needs a setting `lr` with a default, such as `lr=1e-3`")
+    of_history = settings_of(history) if history else {}
+    of_evaluate = settings_of(evaluate) if evaluate else {}
+    decays = "weight_decay" not in own
+
+    def whole_update(w: Value, g: Value, state: State, **settings: Any) -> Value:
+        if settings["maximize"]:
+            g = -g
+        if decays and settings["decoupled_weight_decay"]:
+            w = w * (1 - settings["lr"] * settings["weight_decay"])
+        elif decays:
+            g = g + settings["weight_decay"] * w
+        if history is None:
+            return update(w, g, state, **_part(settings, own))
+        collector = history(g, state, **_part(settings, of_history))
+        return update(w, collector.bound(g), state, collector, **_part(settings, own))
+
+    def whole_evaluate(w: Value, state: State, **settings: Any) -> Value:
+        assert evaluate is not None
+        return evaluate(w, state, **_part(settings, of_evaluate))
+
+    settings = {**own, **of_history, **(_DECAY if decays else {}), "maximize": Setting(False, bool)}
+    for key, default in (defaults or {}).items():
+        settings[key] = replace(settings[key], default=default)
+    space = {"lr": Range(settings["lr"].default / 10, settings["lr"].default * 30), **(space or {})}
+    for key in space:
+        if key.partition("[")[0] not in settings:
+            raise InputError(f'the search space of {name} names "{key}", which is not one of its settings')
+    fixed = fixed or {}
+    return Rule(
+        name,
+        class_name,
+        whole_update,
+        {key: setting for key, setting in settings.items() if key not in fixed},
+        space,
+        summary,
+        reference,
+        whole_evaluate if evaluate else None,
+        matrices,
+        fixed,
+    )
+
+
+def _part(settings: Mapping[str, Any], names: Mapping[str, Setting]) -> dict[str, Any]:
+    return {name: settings[name] for name in names}

@@ -1,0 +1,56 @@
+"""An update rule with its name, settings and search space."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from schuss.errors import InputError, suggestion
+from schuss.rules.settings import Setting
+from schuss.rules.spaces import Space
+from schuss.rules.values import Value
+
+Update: TypeAlias = Callable[..., Value]
+"""`update(w, g, state, **settings)` returns the new weights."""
+
+Flags: TypeAlias = tuple[tuple[str, Any], ...]
+
+
+class Configured(NamedTuple):
+    """A rule's checked settings."""
+
+    flags: Flags
+    numbers: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """An optimizer, independent of any framework."""
+
+    name: str
+    class_name: str
+    update: Update
+    settings: Mapping[str, Setting]
+    space: Space
+    summary: str = ""
+    reference: str = ""
+    evaluate: Callable[..., Value] | None = None
+    """`evaluate(w, state, **settings)` returns the weights to evaluate, where those are not w."""
+    matrices: bool = False
+    """Whether hidden matrices reach `update` as matrices."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments of `update` that users cannot set."""
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {name: setting.default for name, setting in self.settings.items()}
+
+    def configure(self, values: Mapping[str, Any]) -> Configured:
+        """Check the settings that differ from the defaults, and divide all settings into flags and numbers."""
+        for name in values.keys() - self.settings.keys():
+            raise InputError(f'{self.name} has no setting "{name}"{suggestion(name, self.settings)}')
+        numbers: dict[str, float] = {}
+        flags = tuple(
+            (name, setting.divide(name, values.get(name, setting.default), numbers))
+            for name, setting in self.settings.items()
+        )
+        return Configured(flags, numbers)

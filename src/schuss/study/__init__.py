@@ -1,0 +1,1 @@
+"""A comparison: the search, the runs and the verdict."""

@@ -1,0 +1,68 @@
+"""Scores of a model's raw outputs: logits, or predictions in the target's units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+from scipy.stats import rankdata
+
+from schuss.errors import InputError
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    words: str
+    score: Callable[[np.ndarray, np.ndarray], float]
+    """Of outputs, [rows, outputs], and targets."""
+    for_classes: bool
+    higher_is_better: bool = False
+
+
+def _log_probabilities(outputs: np.ndarray) -> np.ndarray:
+    return log_softmax(np.hstack([np.zeros_like(outputs), outputs]) if outputs.shape[1] == 1 else outputs, axis=1)
+
+
+def log_losses(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return -_log_probabilities(outputs)[np.arange(len(y)), y.astype(int)]
+
+
+def squared_errors(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.square(outputs[:, 0] - y)
+
+
+def _accuracy(outputs: np.ndarray, y: np.ndarray) -> float:
+    return np.mean(_log_probabilities(outputs).argmax(axis=1) == y)
+
+
+def _auc(outputs: np.ndarray, y: np.ndarray) -> float:
+    """Each class that is present against the rest, averaged. scikit-learn's refuses rows that lack a class."""
+    scores = np.hstack([-outputs, outputs]) if outputs.shape[1] == 1 else _log_probabilities(outputs)
+    areas = []
+    for label in np.unique(y):
+        members, others = np.sum(y == label), np.sum(y != label)
+        ranks = rankdata(scores[:, int(label)])[y == label]
+        areas.append((ranks.mean() - (members + 1) / 2) / others if others else 0.5)
+    return float(np.mean(areas))
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("log_loss", "log loss", lambda outputs, y: log_losses(outputs, y).mean(), True),
+        Metric("accuracy", "accuracy", _accuracy, True, higher_is_better=True),
+        Metric("auc", "AUC", _auc, True, higher_is_better=True),
+        Metric("mse", "mean squared error", lambda outputs, y: squared_errors(outputs, y).mean(), False),
+        Metric("mae", "mean absolute error", lambda outputs, y: np.abs(outputs[:, 0] - y).mean(), False),
+    )
+}
+
+
+def metric_for(problem: str, name: str | None) -> Metric:
+    """Return the metric of that name, or else the problem's loss."""
+    fitting = [each for each, metric in METRICS.items() if metric.for_classes == (problem != "regression")]
+    key = fitting[0] if name is None else str(name).lower().replace("-", "_")
+    if key not in fitting:
+        raise InputError(f'no metric "{name}" for a {problem} problem; choose from {", ".join(fitting)}')
+    return METRICS[key]

@@ -1,0 +1,58 @@
+"""A run, and what is kept of it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from schuss.rules.rule import Rule
+
+Point: TypeAlias = tuple[tuple[str, float], ...]
+"""Values for the searched settings, under their names in the search space."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One training. Its outcome depends on these fields and the task, and on nothing else."""
+
+    rule: Rule
+    point: Point
+    split: int
+    seed: int
+    final: bool
+    """Only final runs see the test rows."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: int
+    diverged: bool
+    validation_loss: float = math.inf
+    """At the best checkpoint; infinite if there is none."""
+    validation_blocks: tuple[float, ...] = ()
+    """Of a final run: the mean loss in each of some equal blocks of the validation rows."""
+    test_score: float = math.nan
+    """Of a final run."""
+
+
+class Runner(Protocol):
+    """Carries out runs on one task. Its methods are called from several threads."""
+
+    def run(self, run: Run) -> Outcome: ...
+
+    def baselines(self, split: int) -> dict[str, float]:
+        """The test scores of the models that are not networks."""
+
+    def cancel(self) -> None:
+        """Make the runs in progress return soon."""
+
+
+def settings_at(rule: Rule, point: Point) -> dict[str, Any]:
+    """Return a point as keyword arguments of its rule."""
+    settings: dict[str, Any] = {}
+    for key, value in point:
+        name, bracket, index = key.rstrip("]").partition("[")
+        if bracket:
+            parts = list(settings.get(name, rule.settings[name].default))
+            parts[int(index)] = value
+        settings[name] = tuple(parts) if bracket else value
+    return settings

@@ -1,0 +1,25 @@
+"""What one split would choose, from its validation rows alone."""
+
+import numpy as np
+
+from schuss.study.comparison import Finalist, SplitResult
+
+_STANDARD_ERRORS = 1.5
+
+
+def pick(split: SplitResult) -> Finalist:
+    """The lowest validation loss on the fresh seeds, unless the robust default comes too close to tell."""
+    best = min(split.tuned, key=lambda finalist: (_divergences(finalist), _blocks(finalist).mean()))
+    if split.robust is None or _divergences(split.robust) > _divergences(best):
+        return best
+    lead = _blocks(split.robust) - _blocks(best)
+    clear = len(lead) > 1 and lead.mean() > _STANDARD_ERRORS * lead.std(ddof=1) / np.sqrt(len(lead))
+    return best if clear else split.robust
+
+
+def _blocks(finalist: Finalist) -> np.ndarray:
+    return np.mean([outcome.validation_blocks for outcome in finalist.outcomes], axis=0)
+
+
+def _divergences(finalist: Finalist) -> int:
+    return sum(outcome.diverged for outcome in finalist.outcomes)

@@ -1,0 +1,56 @@
+"""Compiled code in fresh processes: its cache, a read-only install, and other processors."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import schuss
+
+COMPARE = """
+import sys, schuss
+result = schuss.compare("iris", optimizers="lp-adam,muon", trials=1, splits=2, seeds=1, epochs=3)
+assert "torch" not in sys.modules
+print(schuss.__file__, result.table.score.sum())
+"""
+
+
+def run(code, **environment):
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_second_process_compiles_nothing_and_neither_needs_a_c_compiler(tmp_path):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
+
+    environment = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1", "PATH": ""}
+    first, written = run(COMPARE, **environment), files()
+    second = run(COMPARE, **environment)
+    assert first.count("data saved") == second.count("data loaded") > 5
+    assert files() == written
+    assert first.splitlines()[-1] == second.splitlines()[-1]
+
+
+def test_works_where_no_cache_can_be_written(tmp_path):
+    # Permissions do not stop root, but a file in the place of a folder stops everyone.
+    package = shutil.copytree(Path(schuss.__file__).parent, tmp_path / "schuss", ignore=lambda *_: ["__pycache__"])
+    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    nowhere = str(package / "__pycache__" / "home")
+    output = run(COMPARE, PYTHONPATH=str(tmp_path), HOME=nowhere, XDG_CACHE_HOME=nowhere, NUMBA_CACHE_DIR="")
+    assert output.startswith(str(package))
+    assert not list(tmp_path.rglob("*.nb?"))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+@pytest.mark.parametrize(("processor", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
+def test_narrower_vector_registers_give_the_same_scores(processor, features):
+    narrow = run(COMPARE, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features)
+    result = schuss.compare("iris", optimizers="lp-adam,muon", trials=1, splits=2, seeds=1, epochs=3)
+    assert float(narrow.split()[-1]) == pytest.approx(result.table.score.sum(), rel=1e-4)
