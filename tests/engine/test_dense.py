@@ -76,7 +76,9 @@ def assert_follows(data, trained, losses, best, tolerance=2e-4):
     np.testing.assert_allclose(compiled.predict(trained.weights, data.validation.x), expected, atol=tolerance)
 
 
-@pytest.mark.parametrize(("problem", "outputs"), [("binary", 1), ("multiclass", 3), ("multiclass", 19), ("regression", 1)])
+@pytest.mark.parametrize(
+    ("problem", "outputs"), [("binary", 1), ("multiclass", 3), ("multiclass", 19), ("regression", 1)]
+)
 @pytest.mark.parametrize(
     ("inputs", "hidden", "batch_size"),
     [(5, (), 16), (1, (1,), 7), (7, (16,) * 5, 8), (30, (64, 64), 32), (300, (100, 7), 1), (9, (513, 20), 1000)],
@@ -87,7 +89,9 @@ def test_follows_autograd(problem, outputs, inputs, hidden, batch_size):
     settings = {"lr": 0.002 * min(batch_size, 10), "momentum": 0.5}
     trained = compiled.train(data, layers, find("momentum"), settings, training, seed=2)
     model = module(layers)
-    assert_follows(data, trained, *autograd(data, model, [torch.optim.SGD(model.parameters(), **settings)], training, 2))
+    assert_follows(
+        data, trained, *autograd(data, model, [torch.optim.SGD(model.parameters(), **settings)], training, 2)
+    )
     assert trained.steps == 4 * -(-75 // batch_size)
     assert not trained.diverged
 
@@ -116,7 +120,10 @@ def test_muon_takes_the_hidden_matrices_and_adamw_the_rest():
     trained = compiled.train(data, layers, find("muon"), {"lr": 0.01}, training, seed=2)
     model = module(layers)
     rest = [model[4].weight, *(model[i].bias for i in (0, 2, 4))]
-    optimizers = [torch.optim.Muon([model[0].weight, model[2].weight], 0.01), torch.optim.AdamW(rest, 0.01, weight_decay=0.1)]
+    optimizers = [
+        torch.optim.Muon([model[0].weight, model[2].weight], 0.01),
+        torch.optim.AdamW(rest, 0.01, weight_decay=0.1),
+    ]
     assert_follows(data, trained, *autograd(data, model, optimizers, training, 2), tolerance=5e-3)
 
 
@@ -129,7 +136,9 @@ def test_the_shuffle_is_uniform():
 
 def test_stops_after_its_patience_and_keeps_the_best_weights():
     data = dataset()
-    trained = compiled.train(data, Dense().initial_weights(5, 1, 0), find("adam"), {"lr": 0.01}, Training(patience=5), 0)
+    trained = compiled.train(
+        data, Dense().initial_weights(5, 1, 0), find("adam"), {"lr": 0.01}, Training(patience=5), 0
+    )
     assert len(trained.validation_losses) == trained.validation_losses.argmin() + 6 < 200
     outputs = torch.tensor(compiled.predict(trained.weights, data.validation.x))
     assert LOSSES["binary"](outputs, torch.tensor(data.validation.y)) == pytest.approx(trained.validation_losses.min())
@@ -163,7 +172,9 @@ def test_the_caller_keeps_its_subnormal_numbers():
     assert np.float32(1e-38) / np.float32(100) > 0
 
 
-@pytest.mark.parametrize(("init", "bound"), [("fan-in", 0.1), ("glorot", 0.2), ("he", 0.06**0.5), ("small-uniform", 0.05)])
+@pytest.mark.parametrize(
+    ("init", "bound"), [("fan-in", 0.1), ("glorot", 0.2), ("he", 0.06**0.5), ("small-uniform", 0.05)]
+)
 def test_initial_weights_fill_their_range(init, bound):
     matrix, bias = Dense((50,), init).initial_weights(100, 1, 0)[0]
     assert (matrix.min(), matrix.max()) == pytest.approx((-bound, bound), rel=0.01)

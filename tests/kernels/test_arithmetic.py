@@ -9,7 +9,9 @@ from schuss.rules.definition import define
 
 RANDOM = np.random.default_rng(0)
 SPECIAL = [0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e4, -1e4]
-SIGNED = np.concatenate([RANDOM.uniform(-80, 80, 2000), RANDOM.normal(size=2000) * 10.0 ** RANDOM.uniform(-30, 0, 2000)])
+SIGNED = np.concatenate(
+    [RANDOM.uniform(-80, 80, 2000), RANDOM.normal(size=2000) * 10.0 ** RANDOM.uniform(-30, 0, 2000)]
+)
 WIDE = np.concatenate([10.0 ** RANDOM.uniform(-37, 38, 2000), RANDOM.uniform(0.5, 2, 2000)])
 
 

@@ -26,7 +26,9 @@ def test_the_exponential_history_resolves_a_small_gradient(name):
     assert first_move(name, 1e-5) == pytest.approx(first_move(name, 1e-5, "float64"), rel=1e-4)
 
 
-@pytest.mark.parametrize(("gradient", "dtype"), [(1e-5, "float32"), (89, "float32"), (710, "float64"), (1e6, "float32")])
+@pytest.mark.parametrize(
+    ("gradient", "dtype"), [(1e-5, "float32"), (89, "float32"), (710, "float64"), (1e6, "float32")]
+)
 def test_exp_adam_s_first_step_is_the_learning_rate(gradient, dtype):
     assert first_move("exp-adam", gradient, dtype) == pytest.approx(1, rel=2e-3)
 

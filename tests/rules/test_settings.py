@@ -31,7 +31,9 @@ def test_a_senseless_setting_is_named(name, settings, message):
 
 
 def test_numbers_do_not_specialise_a_rule_but_flags_do():
-    flags = [find("adam").configure(s).flags for s in ({}, {"lr": 1, "betas": [0, 0.5], "weight_decay": 3}, {"amsgrad": 1})]
+    flags = [
+        find("adam").configure(s).flags for s in ({}, {"lr": 1, "betas": [0, 0.5], "weight_decay": 3}, {"amsgrad": 1})
+    ]
     assert flags[0] == flags[1] != flags[2]
 
 

@@ -40,7 +40,7 @@ def test_copies_of_one_optimizer_are_tied():
 
 
 def test_sgd_at_its_default_rate_is_separated():
-    ranking = by_label(schuss.compare("digits", optimizers="adam,sgd", trials=1, seeds=1, epochs=20))
+    ranking = by_label(schuss.compare("diabetes", optimizers="adam,sgd", trials=1, epochs=20))
     assert not ranking["sgd"]["tied_with_best"]
     assert ranking["sgd"]["gain"][2] < 0
     assert ranking["adam"]["gain"] == [0, 0, 0]
@@ -112,7 +112,9 @@ def test_a_file_a_frame_and_arrays_give_the_same_ranking(tmp_path):
     frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
     frame.to_csv(tmp_path / "table.tsv", sep="\t", index=False)
     sources = [((x, y), None), (frame, "y"), (tmp_path / "table.tsv", "y")]
-    first, *others = (by_label(schuss.compare(source, target, optimizers=["adam"], **QUICK)) for source, target in sources)
+    first, *others = (
+        by_label(schuss.compare(source, target, optimizers=["adam"], **QUICK)) for source, target in sources
+    )
     assert others == [first, first]
 
 
@@ -123,6 +125,14 @@ def test_regression_scores_are_in_the_target_s_units():
     assert scaled["reference"]["score"] == pytest.approx(1024**2 * plain["reference"]["score"], rel=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_validation_rows_without_a_mistake_do_not_select_an_overconfident_model(seed):
+    found = schuss.compare("wine", optimizers="adagrad,rmsprop,adam", hidden=16, seed=seed).to_dict()
+    assert max(line["score"] for line in [*found["ranking"], found["recommendation"]]) < 2 * found["reference"]["score"]
+
+
 def test_every_optimizer_trains():
     found = schuss.compare("wine", optimizers="all", trials=8, splits=2, seeds=1, epochs=30, hidden=16).to_dict()
-    assert [line["optimizer"] for line in found["ranking"] if line["score"] > 0.9 * found["baselines"]["constant"]] == []
+    assert [
+        line["optimizer"] for line in found["ranking"] if line["score"] > 0.5 * found["baselines"]["constant"]
+    ] == []

@@ -24,12 +24,25 @@ def _log_probabilities(outputs: np.ndarray) -> np.ndarray:
     return log_softmax(np.hstack([np.zeros_like(outputs), outputs]) if outputs.shape[1] == 1 else outputs, axis=1)
 
 
-def log_losses(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return -_log_probabilities(outputs)[np.arange(len(y)), y.astype(int)]
+def _log_losses(outputs: np.ndarray, y: np.ndarray, doubt: float = 0.0) -> np.ndarray:
+    """`doubt` is the chance that a row really belongs to one of the other classes."""
+    losses = -_log_probabilities(outputs)
+    own = losses[np.arange(len(y)), y.astype(int)]
+    return (1 - doubt) * own + doubt * (losses.sum(axis=1) - own) / (losses.shape[1] - 1)
 
 
-def squared_errors(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _squared_errors(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.square(outputs[:, 0] - y)
+
+
+def selection_losses(problem: str, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each validation row's loss, as settings are chosen by it.
+
+    Where a few rows are all classified rightly, plain log loss favours the most overconfident model, whose first
+    mistake on new rows then costs without bound. So the rows are charged for a quarter of a mistake between them,
+    which fades as they grow in number.
+    """
+    return _squared_errors(outputs, y) if problem == "regression" else _log_losses(outputs, y, 0.25 / len(y))
 
 
 def _accuracy(outputs: np.ndarray, y: np.ndarray) -> float:
@@ -50,10 +63,10 @@ def _auc(outputs: np.ndarray, y: np.ndarray) -> float:
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("log_loss", "log loss", lambda outputs, y: log_losses(outputs, y).mean(), True),
+        Metric("log_loss", "log loss", lambda outputs, y: _log_losses(outputs, y).mean(), True),
         Metric("accuracy", "accuracy", _accuracy, True, higher_is_better=True),
         Metric("auc", "AUC", _auc, True, higher_is_better=True),
-        Metric("mse", "mean squared error", lambda outputs, y: squared_errors(outputs, y).mean(), False),
+        Metric("mse", "mean squared error", lambda outputs, y: _squared_errors(outputs, y).mean(), False),
         Metric("mae", "mean absolute error", lambda outputs, y: np.abs(outputs[:, 0] - y).mean(), False),
     )
 }

@@ -26,10 +26,10 @@ class Run:
 class Outcome:
     steps: int
     diverged: bool
-    validation_loss: float = math.inf
-    """At the best checkpoint; infinite if there is none."""
+    validation_loss: float
+    """What settings are chosen by: the mean of `metrics.selection_losses` at the best checkpoint."""
     validation_blocks: tuple[float, ...] = ()
-    """Of a final run: the mean loss in each of some equal blocks of the validation rows."""
+    """Of a final run: the same mean in each of some equal blocks of the validation rows."""
     test_score: float = math.nan
     """Of a final run."""
 

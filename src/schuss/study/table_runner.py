@@ -8,7 +8,7 @@ import numpy as np
 
 from schuss.engines import compiled
 from schuss.engines.training import Training
-from schuss.study.metrics import Metric, log_losses, squared_errors
+from schuss.study.metrics import Metric, selection_losses
 from schuss.study.protocol import derive_seed
 from schuss.study.runs import Outcome, Run, settings_at
 from schuss.tasks.networks import Dense
@@ -35,9 +35,6 @@ class TableRunner:
         layers = self.network.initial_weights(data.train.x.shape[1], data.outputs, run.seed)
         settings = settings_at(run.rule, run.point)
         trained = compiled.train(data, layers, run.rule, settings, self.training, run.seed, self._cancellation)
-        outcome = Outcome(trained.steps, trained.diverged, float(trained.validation_losses.min(initial=np.inf)))
-        if not run.final:
-            return outcome
 
         def outputs(x: np.ndarray) -> np.ndarray:
             if trained.weights is None:
@@ -45,8 +42,10 @@ class TableRunner:
             predicted = compiled.predict(trained.weights, x).astype(np.float64)
             return np.where(np.isfinite(predicted).all(axis=1, keepdims=True), predicted, constant_outputs(data))
 
-        row_losses = squared_errors if data.problem == "regression" else log_losses
-        losses = row_losses(outputs(data.validation.x), data.validation.y)
+        losses = selection_losses(data.problem, outputs(data.validation.x), data.validation.y)
+        outcome = Outcome(trained.steps, trained.diverged, float(losses.mean()))
+        if not run.final:
+            return outcome
         blocks = tuple(float(block.mean()) for block in np.array_split(losses, min(_BLOCKS, len(losses))))
         return replace(outcome, validation_blocks=blocks, test_score=self._score(data, outputs(data.test.x)))
 

@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/with-nothing
+	$(BIN)/schuss compare breast-cancer
+
+test: .venv/with-dev
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# Installs the package with one extra.
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".$(if $(filter nothing,$*),,[$*])"
+	touch $@
