@@ -45,8 +45,19 @@ def selection_losses(problem: str, outputs: np.ndarray, y: np.ndarray) -> np.nda
     return _squared_errors(outputs, y) if problem == "regression" else _log_losses(outputs, y, 0.25 / len(y))
 
 
+def is_constant(problem: str, outputs: np.ndarray, y: np.ndarray) -> bool:
+    """Whether all rows are given one class, or values that vary by under a hundredth of the targets' spread."""
+    if problem in ("binary", "multiclass"):
+        return not np.ptp(_classes(outputs))
+    return bool(outputs.std(axis=0).max() <= 0.01 * y.std())
+
+
+def _classes(outputs: np.ndarray) -> np.ndarray:
+    return _log_probabilities(outputs).argmax(axis=1)
+
+
 def _accuracy(outputs: np.ndarray, y: np.ndarray) -> float:
-    return np.mean(_log_probabilities(outputs).argmax(axis=1) == y)
+    return np.mean(_classes(outputs) == y)
 
 
 def _auc(outputs: np.ndarray, y: np.ndarray) -> float:

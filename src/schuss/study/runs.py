@@ -1,10 +1,14 @@
 """A run, and what is kept of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+from schuss.engines.third_party import ThirdParty
+from schuss.engines.training import STATISTICS, Curves, Training, same_values
 from schuss.rules.rule import Rule
+
+__all__ = ["STATISTICS", "Curves", "Outcome", "Point", "Run", "Runner", "ThirdParty", "settings_at"]
 
 Point: TypeAlias = tuple[tuple[str, float], ...]
 """Values for the searched settings, under their names in the search space."""
@@ -14,16 +18,19 @@ Point: TypeAlias = tuple[tuple[str, float], ...]
 class Run:
     """One training. Its outcome depends on these fields and the task, and on nothing else."""
 
-    rule: Rule
+    rule: Rule | ThirdParty
     point: Point
     split: int
     seed: int
     final: bool
     """Only final runs see the test rows."""
+    training: Training = field(default_factory=Training)
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """Plain data. Equal outcomes may differ in `seconds`, and NaN equals NaN."""
+
     steps: int
     diverged: bool
     validation_loss: float
@@ -32,6 +39,16 @@ class Outcome:
     """Of a final run: the same mean in each of some equal blocks of the validation rows."""
     test_score: float = math.nan
     """Of a final run."""
+    seconds: float = field(default=0.0, compare=False)
+    """Spent on training and validating, without compiling. Stacked runs share their time."""
+    error: str | None = None
+    """The traceback, if the user's code raised. The run then counts as diverged, and has no checkpoint."""
+    curves: Curves | None = None
+    """Of a final run, with losses in the target's units."""
+    constant_prediction: bool = False
+    """Of a final run: whether its best checkpoint gives all validation rows one class, or nearly one value."""
+
+    __eq__ = same_values
 
 
 class Runner(Protocol):
@@ -46,7 +63,7 @@ class Runner(Protocol):
         """Make the runs in progress return soon."""
 
 
-def settings_at(rule: Rule, point: Point) -> dict[str, Any]:
+def settings_at(rule: Rule | ThirdParty, point: Point) -> dict[str, Any]:
     """Return a point as keyword arguments of its rule."""
     settings: dict[str, Any] = {}
     for key, value in point:

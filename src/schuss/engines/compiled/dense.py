@@ -1,22 +1,26 @@
 """Train a dense network, and predict with it."""
 
 from collections.abc import Mapping
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from schuss.engines.compiled import loop
-from schuss.engines.compiled.layout import Layers, layout_of
+from schuss.engines.compiled.layout import layout_of
 from schuss.engines.compiled.passes import HEADS
-from schuss.engines.training import Trained, Training
+from schuss.engines.training import CALIBRATION_BATCHES, COLUMNS, Trained, Training
 from schuss.kernels.binding import address, aligned, bind
 from schuss.rules.recording import record
 from schuss.rules.rule import Rule
 from schuss.rules.values import FLAT, matrix_shape
-from schuss.tasks.tables import Encoded
+from schuss.tasks.images.pixels import Pixels
+from schuss.tasks.networks import Layers
+from schuss.tasks.tables import Encoded, Part
 
 _ONE = np.ones(1, np.float32)
 _PREDICTION_BATCH = 128
+_CONVERTED = 1024  # rows turned into floats at a time
 
 
 class Cancellation:
@@ -37,8 +41,14 @@ def train(
     training: Training,
     seed: int,
     cancellation: Cancellation | None = None,
+    *,
+    dropout: float = 0.0,
+    observed: bool = False,
 ) -> Trained:
-    """Train from the given layers. `seed` sets the order of the rows. The test rows are not read."""
+    """Train from the given layers. `seed` sets the order of the rows and the masks. The test rows are not read.
+
+    The history of an `observed` run also has accuracies and statistics. Observing changes nothing else.
+    """
     flags, numbers = rule.configure(settings)
     layout = layout_of(layers)
     weights = layout.flatten(layers)
@@ -53,51 +63,73 @@ def train(
         (b.step, address(b.step_record), b.evaluate, address(b.evaluate_record), address(b.numbers), b.size)
         for b in bound
     ]
+    entry_point, started = loop.entry_points()[0], perf_counter()
 
-    rows = len(data.train.y)
-    batch_size = min(training.batch_size, rows)
-    table, _memory = layout.workspace(batch_size)
+    pace = training.pace(len(data.train.y), bool(layout.batch_norms))
+    table, _memory = layout.workspace(pace.batch_size, bool(dropout))
+    (training_x, training_y, order), (validation_x, validation_y, held_out) = map(_rows, (data.train, data.validation))
     arrays = {
-        "training_x": _floats(data.train.x),
-        "training_y": _floats(data.train.y),
-        "validation_x": _floats(data.validation.x),
-        "validation_y": _floats(data.validation.y),
-        "y": aligned(batch_size),
+        "training_x": training_x,
+        "training_y": training_y,
+        "validation_x": validation_x,
+        "validation_y": validation_y,
+        "y": aligned(pace.batch_size),
         "one": _ONE,
+        "sums": aligned(loop.SUMS),
         "weights": weights,
         "gradients": gradients,
         "evaluated": evaluated,
         "best": best,
     }
+    calibrated = bool(layout.batch_norms and rule.evaluate)
     fields = {
         "head": HEADS[data.problem],
-        "epochs": training.epochs,
-        "batch_size": batch_size,
+        "last_step": pace.steps,
+        "interval": pace.interval,
+        "batch_size": pace.batch_size,
         "patience": training.patience,
-        "training_rows": rows,
-        "validation_rows": len(data.validation.y),
+        "epoch_rows": pace.rows,
         "size": layout.size,
+        "trained_size": layout.trained_size,
+        "weight_count": layout.weight_count,
+        "seed": seed >> 2,
+        "sampling": pace.sampling * observed,
+        "calibration": min(CALIBRATION_BATCHES, pace.rows // pace.batch_size) * calibrated,
+        "dropout": dropout,
         "random": seed,
         **{name: address(array) for name, array in arrays.items()},
     }
+    if isinstance(data.train.x, Pixels):
+        fields |= {"pixel_scale": data.train.x.scale, "pixel_shift": data.train.x.shift}
     run = np.array([tuple(fields.get(name, 0) for name in loop.RUN.fields or ())], loop.RUN)
-    losses = np.empty((2, training.epochs))
+    history, checked = np.zeros((pace.validations, COLUMNS)), held_out[pace.checked(len(held_out))]
     cancelled = (cancellation or Cancellation()).flag
-    loop.entry_points()[0](run, table, np.array(updates, loop.UPDATE), np.arange(rows), losses, cancelled)
+    entry_point(run, table, np.array(updates, loop.UPDATE), order, checked, history, cancelled)
 
-    steps, epochs, diverged = (int(run[name][0]) for name in ("steps", "finished_epochs", "diverged"))
-    training_losses, validation_losses = losses[:, :epochs].copy()
-    return Trained(steps, bool(diverged), training_losses, validation_losses, layout.layers(best) if epochs else None)
+    steps, validations, diverged = (int(run[name][0]) for name in ("steps", "validations", "diverged"))
+    checkpoint = layout.layers(best) if validations else None
+    return Trained(steps, bool(diverged), history[:validations].copy(), checkpoint, perf_counter() - started)
 
 
-def predict(layers: Layers, x: np.ndarray) -> np.ndarray:
+def predict(layers: Layers, x: np.ndarray | Pixels) -> np.ndarray:
     """Return the network's raw outputs, [rows, outputs]."""
-    layout, x = layout_of(layers), _floats(x)
+    layout = layout_of(layers)
     weights = layout.flatten(layers)
     table, _memory = layout.workspace(_PREDICTION_BATCH)
     outputs = np.empty((len(x), layout.shapes[-1][0]), np.float32)
-    loop.entry_points()[1](table, address(weights), address(x), len(x), _PREDICTION_BATCH, address(outputs))
+    for start in range(0, len(x), _CONVERTED):
+        part, target = _floats(x[start : start + _CONVERTED]), address(outputs[start:])
+        loop.entry_points()[1](table, address(weights), address(part), len(part), _PREDICTION_BATCH, target)
     return outputs
+
+
+def _rows(part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return inputs and targets, and which of their rows belong to the part."""
+    if not isinstance(part.x, Pixels):
+        return _floats(part.x), _floats(part.y), np.arange(len(part.y))
+    targets = np.zeros(len(part.x.values), np.float32)
+    targets[part.x.rows] = part.y
+    return np.ascontiguousarray(part.x.values), targets, part.x.rows.astype(np.int64)
 
 
 def _floats(array: np.ndarray) -> np.ndarray:

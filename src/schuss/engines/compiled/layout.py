@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import numpy as np
 
 from schuss.engines.compiled.passes import LAYER
 from schuss.kernels.binding import address, aligned
-
-Layers = list[tuple[np.ndarray, np.ndarray]]
+from schuss.tasks.networks import Layers
 
 _NARROW = 3  # up to this many outputs, dot products beat the tiled product
 
@@ -26,56 +25,76 @@ def _offsets(sizes: Sequence[int]) -> list[int]:
 
 @dataclass(frozen=True)
 class Layout:
-    """All weights lie in one flat array: the hidden matrices first, then the last matrix and the biases."""
+    """One flat array: the hidden matrices, the other trained weights, and last batch norm's running statistics."""
 
     shapes: tuple[tuple[int, int], ...]
+    batch_norms: int
     offsets: tuple[int, ...]
 
     @property
     def size(self) -> int:
         return self.offsets[-1]
 
+    @property
+    def trained_size(self) -> int:
+        return self.offsets[-1 - self.batch_norms]
+
+    @property
+    def weight_count(self) -> int:
+        """The trained weights, without the padding between them."""
+        return sum(rows * (columns + 1 + 2 * (at < self.batch_norms)) for at, (rows, columns) in enumerate(self.shapes))
+
+    def _places(self, at: int) -> tuple[int, int, int, int]:
+        """Where a layer's matrix, biases, scales and running means start. Without batch norm, the last two are 0."""
+        depth, offsets = len(self.shapes), self.offsets
+        norm, running = offsets[2 * depth + at :: self.batch_norms][:2] if at < self.batch_norms else (0, 0)
+        return offsets[at], offsets[depth + at], norm, running
+
     def layers(self, flat: np.ndarray) -> Layers:
-        """View a flat array as each layer's matrix and biases."""
-        depth = len(self.shapes)
-        return [
-            (flat[matrix : matrix + rows * columns].reshape(rows, columns), flat[bias : bias + rows])
-            for (rows, columns), matrix, bias in zip(self.shapes, self.offsets, self.offsets[depth:], strict=False)
-        ]
+        """View a flat array as each layer's arrays."""
+        layers: Layers = []
+        for at, (rows, columns) in enumerate(self.shapes):
+            matrix, bias, norm, running = self._places(at)
+            vectors = (bias, norm, norm + rows, running, running + rows) if norm else (bias,)
+            views = (flat[start : start + rows] for start in vectors)
+            layers.append((flat[matrix : matrix + rows * columns].reshape(rows, columns), *views))
+        return layers
 
     def flatten(self, layers: Layers) -> np.ndarray:
         flat = aligned(self.size)
-        for views, values in zip(self.layers(flat), layers, strict=True):
-            views[0][:], views[1][:] = values
+        for views, arrays in zip(self.layers(flat), layers, strict=True):
+            for view, array in zip(views, arrays, strict=True):
+                view[:] = array
         return flat
 
     def tensors(self, flat: np.ndarray, matrices: bool) -> list[np.ndarray]:
         """The parts that a rule updates: all weights at once, or each hidden matrix and then the rest."""
         hidden = self.layers(flat)[:-1] if matrices else []
-        return [*(matrix for matrix, _ in hidden), flat[self.offsets[len(hidden)] :]]
+        return [*(layer[0] for layer in hidden), flat[self.offsets[len(hidden)] : self.trained_size]]
 
-    def workspace(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def workspace(self, rows: int, dropout: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Return the table of layers for batches of up to `rows`, and the memory that it points to."""
-        sizes = [rows * self.shapes[0][1]]
-        strides = [_padded(outputs) for outputs, _ in self.shapes]
-        if self.shapes[-1][0] <= _NARROW:
-            strides[-1] = 0
-        for (outputs, inputs), stride in zip(self.shapes, strides, strict=True):
-            sizes += [stride * inputs, rows * outputs, rows * outputs]
+        sizes, strides, last = [rows * self.shapes[0][1]], [], len(self.shapes) - 1
+        for at, (outputs, inputs) in enumerate(self.shapes):
+            strides.append(0 if at == last and outputs <= _NARROW else _padded(outputs))
+            cells, normalised, masked = rows * outputs, at < self.batch_norms, dropout and at < last
+            sizes += [strides[-1] * inputs, cells, cells]
+            sizes += [cells * (normalised or masked), 2 * outputs * normalised, cells * masked]
         offsets = _offsets(sizes)
         memory = aligned(offsets[-1])
         start = address(memory)
-        places = iter(start + memory.itemsize * offset for offset in offsets)
+        places = iter(size and start + memory.itemsize * offset for size, offset in zip(sizes, offsets, strict=False))
         incoming, table = next(places), []
         for at, (outputs, inputs) in enumerate(self.shapes):
-            matrix, bias = (memory.itemsize * self.offsets[i] for i in (at, len(self.shapes) + at))
-            transposed, outgoing, error = next(places), next(places), next(places)
-            table.append((inputs, outputs, strides[at], matrix, bias, transposed, incoming, outgoing, error))
-            incoming = outgoing
+            weights = (memory.itemsize * place for place in self._places(at))
+            transposed, outgoing, error, passed, moments, mask = islice(places, 6)
+            buffers = (transposed, incoming, outgoing, error, passed or outgoing, moments, mask)
+            table.append((inputs, outputs, strides[at], *weights, *buffers))
+            incoming = passed or outgoing
         return np.array(table, LAYER), memory
 
 
 def layout_of(layers: Layers) -> Layout:
-    shapes = tuple(matrix.shape for matrix, _ in layers)
-    sizes = [matrix.size for matrix, _ in layers] + [bias.size for _, bias in layers]
-    return Layout(shapes, tuple(_offsets(sizes)))
+    norms = [2 * layer[1].size for layer in layers if len(layer) > 2]
+    sizes = [layer[0].size for layer in layers] + [layer[1].size for layer in layers] + norms + norms
+    return Layout(tuple(layer[0].shape for layer in layers), len(norms), tuple(_offsets(sizes)))

@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from schuss.engines.compiled.passes import LAYER, backward, forward, loss, transpose_matrices
+from schuss.engines.compiled.batches import copy, gather, shuffle
+from schuss.engines.compiled.passes import LAYER, backward, forward, hits, loss, transpose_matrices
+from schuss.engines.compiled.regularisers import MOMENTUM
+from schuss.engines.training import (
+    COLUMNS,
+    FIRST_STATISTIC,
+    STEP,
+    TRAINING_ACCURACY,
+    TRAINING_LOSS,
+    VALIDATION_ACCURACY,
+    VALIDATION_LOSS,
+)
 from schuss.kernels import matrices
 from schuss.kernels.compiling import compiled, inner, once
 from schuss.kernels.machine import call_kernel, floats, flush_subnormals, restore_mode
@@ -18,11 +29,16 @@ def _integers(names: str) -> list[tuple[str, Any]]:
 
 RUN = np.dtype(
     [
-        *_integers("head epochs batch_size patience training_rows validation_rows size"),
+        *_integers("head last_step interval batch_size patience epoch_rows size trained_size weight_count seed"),
+        # `sampling` is 0 unless accuracies and statistics are wanted, and `calibration` unless batch norm needs it.
+        *_integers("sampling calibration"),
         # Addresses. `y` holds one batch's targets; the three sets of weights and the gradients have `size` floats.
-        *_integers("training_x training_y validation_x validation_y y one weights gradients evaluated best"),
+        *_integers("training_x training_y validation_x validation_y y one sums weights gradients evaluated best"),
+        ("pixel_scale", np.float32),  # 0 where the inputs are floats
+        ("pixel_shift", np.float32),
+        ("dropout", np.float64),
         ("random", np.uint64),
-        *_integers("steps finished_epochs diverged"),  # the results
+        *_integers("position steps validations diverged"),  # the next row of the epoch, and the results
     ]
 )
 
@@ -30,91 +46,131 @@ UPDATE = np.dtype(_integers("step step_record evaluate evaluate_record numbers s
 """One call of a rule's kernel: see `kernels.binding.Bound`."""
 
 _FLOAT = 4  # bytes
+_BLOCK = 256
+SUMS = 3 * _BLOCK
+"""The floats that the statistics need at `sums`."""
 
 
 @inner
-def _copy(target: int, source: int, size: int) -> None:
-    to, of = floats(target), floats(source)
-    for i in range(size):
-        to[i] = of[i]
+def _add_moments(run: Any, values: int, record: Any, column: int) -> None:
+    """Add the mean and standard deviation of the values, and of their sizes, to four columns."""
+    # Sums in a fixed order do not vectorise; a block of separate sums does.
+    sums, sizes, squares = floats(run.sums), floats(run.sums + _BLOCK * _FLOAT), floats(run.sums + 2 * _BLOCK * _FLOAT)
+    width = min(_BLOCK, run.trained_size)
+    for i in range(width):
+        sums[i] = sizes[i] = squares[i] = 0
+    for start in range(0, run.trained_size, _BLOCK):
+        x = floats(values + start * _FLOAT)
+        for i in range(min(_BLOCK, run.trained_size - start)):
+            sums[i] += x[i]
+            sizes[i] += abs(x[i])
+            squares[i] += x[i] * x[i]
+    mean = size = square = 0.0
+    for i in range(width):
+        mean, size, square = mean + sums[i], size + sizes[i], square + squares[i]
+    for at, first in enumerate((mean / run.weight_count, size / run.weight_count)):
+        record[column + 2 * at] += first
+        record[column + 2 * at + 1] += math.sqrt(max(square / run.weight_count - first * first, 0.0))
 
 
 @inner
-def _shuffle(run: Any, order: Any) -> None:
-    """Fisher and Yates's shuffle, drawing from SplitMix64 (Steele, Lea and Flood 2014)."""
-    for i in range(1, len(order)):
-        run.random += np.uint64(0x9E3779B97F4A7C15)
-        bits = (run.random ^ run.random >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        j = (bits >> np.uint64(32)) * np.uint64(i + 1) >> np.uint64(32)
-        order[i], order[j] = order[j], order[i]
+def _update(updates: Any) -> None:
+    for at in range(len(updates)):
+        update = updates[at]
+        call_kernel(update.step, update.step_record, update.numbers, 0, update.size, 1)
 
 
 @inner
-def _train_epoch(run: Any, layers: Any, updates: Any, order: Any, cancelled: Any) -> float:
-    """Return the mean loss, or stop at the first loss that is not finite."""
-    total, width, x = 0.0, layers[0].inputs, layers[0].incoming
-    for start in range(0, run.training_rows, run.batch_size):
-        rows = min(run.batch_size, run.training_rows - start)
-        for i in range(rows):
-            row = order[start + i]
-            _copy(x + i * width * _FLOAT, run.training_x + row * width * _FLOAT, width)
-            floats(run.y)[i] = floats(run.training_y)[row]
+def _update_and_measure(run: Any, updates: Any, record: Any) -> None:
+    copy(run.evaluated, run.weights, run.trained_size)
+    _update(updates)
+    change, weights = floats(run.evaluated), floats(run.weights)
+    for i in range(run.trained_size):
+        change[i] = weights[i] - change[i]
+    _add_moments(run, run.gradients, record, FIRST_STATISTIC)
+    _add_moments(run, run.evaluated, record, FIRST_STATISTIC + 4)
+
+
+@inner
+def _train_interval(run: Any, layers: Any, updates: Any, order: Any, record: Any, cancelled: Any) -> None:
+    """Train up to the next validation, or stop at the first loss that is not finite."""
+    total, right, seen, samples, last = 0.0, 0.0, 0, 0, layers[len(layers) - 1]
+    for step in range(min(run.interval, run.last_step - run.steps)):
+        if run.position == 0:
+            run.random = shuffle(run.random, order)
+        rows = min(run.batch_size, run.epoch_rows - run.position)
+        gather(run, layers[0], run.training_x, run.training_y, order, run.position, rows)
+        run.position = run.position + rows if run.position + rows < run.epoch_rows else 0
         transpose_matrices(layers, run.weights)
-        forward(layers, run.weights, x, rows)
-        total += loss(layers[len(layers) - 1], run.head, run.y, rows)
+        forward(layers, run.weights, rows, MOMENTUM, run.dropout, run.seed + run.steps * len(layers))
+        total, seen = total + loss(last, run.head, run.y, rows), seen + rows
         if cancelled[0] or not math.isfinite(total):
-            return math.nan
+            total = math.nan
+            break
         backward(layers, run.weights, run.gradients, run.one, rows)
-        for at in range(len(updates)):
-            update = updates[at]
-            call_kernel(update.step, update.step_record, update.numbers, 0, update.size, 1)
+        if run.sampling:
+            right += hits(last, run.head, run.y, rows)
+        if run.sampling and step % run.sampling == 0:
+            _update_and_measure(run, updates, record)
+            samples += 1
+        else:
+            _update(updates)
         run.steps += 1
-    return total / run.training_rows
+    record[STEP], record[TRAINING_LOSS], record[TRAINING_ACCURACY] = run.steps, total / seen, right / seen
+    for column in range(FIRST_STATISTIC, COLUMNS):
+        record[column] /= samples
 
 
 @inner
-def _validate(run: Any, layers: Any, updates: Any) -> float:
-    _copy(run.evaluated, run.weights, run.size)
+def _validate(run: Any, layers: Any, updates: Any, order: Any, checked: Any, record: Any) -> None:
+    copy(run.evaluated, run.weights, run.size)
     for at in range(len(updates)):
         update = updates[at]
         if update.evaluate:
             call_kernel(update.evaluate, update.evaluate_record, update.numbers, 0, update.size, 0)
     transpose_matrices(layers, run.evaluated)
-    total = 0.0
-    for start in range(0, run.validation_rows, run.batch_size):
-        rows = min(run.batch_size, run.validation_rows - start)
-        forward(layers, run.evaluated, run.validation_x + start * layers[0].inputs * _FLOAT, rows)
-        total += loss(layers[len(layers) - 1], run.head, run.validation_y + start * _FLOAT, rows)
-    return total / run.validation_rows
+    for batch in range(run.calibration):
+        gather(run, layers[0], run.training_x, run.training_y, order, batch * run.batch_size, run.batch_size)
+        forward(layers, run.evaluated, run.batch_size, 1 / (batch + 1), 0.0, 0)
+    total, right, last = 0.0, 0.0, layers[len(layers) - 1]
+    for start in range(0, len(checked), run.batch_size):
+        rows = min(run.batch_size, len(checked) - start)
+        gather(run, layers[0], run.validation_x, run.validation_y, checked, start, rows)
+        forward(layers, run.evaluated, rows, 0.0, 0.0, 0)
+        total += loss(last, run.head, run.y, rows)
+        if run.sampling:
+            right += hits(last, run.head, run.y, rows)
+    record[VALIDATION_LOSS], record[VALIDATION_ACCURACY] = total / len(checked), right / len(checked)
 
 
-def _train(runs: Any, layers: Any, updates: Any, order: Any, losses: Any, cancelled: Any) -> None:
+def _train(runs: Any, layers: Any, updates: Any, order: Any, checked: Any, history: Any, cancelled: Any) -> None:
     run, mode = runs[0], flush_subnormals()
-    lowest, best_epoch = math.inf, 0
-    for epoch in range(run.epochs):
-        _shuffle(run, order)
-        losses[0, epoch] = _train_epoch(run, layers, updates, order, cancelled)
-        losses[1, epoch] = _validate(run, layers, updates)
-        if not math.isfinite(losses[0, epoch] + losses[1, epoch]):
+    lowest, best = math.inf, 0
+    for at in range(len(history)):
+        record = history[at]
+        _train_interval(run, layers, updates, order, record, cancelled)
+        if math.isfinite(record[TRAINING_LOSS]):
+            _validate(run, layers, updates, order, checked, record)
+        if not math.isfinite(record[TRAINING_LOSS] + record[VALIDATION_LOSS]):
             run.diverged = 1
             break
-        run.finished_epochs += 1
-        if losses[1, epoch] < lowest:
-            lowest, best_epoch = losses[1, epoch], epoch
-            _copy(run.best, run.evaluated, run.size)
-        elif epoch - best_epoch >= run.patience:
+        run.validations += 1
+        if record[VALIDATION_LOSS] < lowest:
+            lowest, best = record[VALIDATION_LOSS], at
+            copy(run.best, run.evaluated, run.size)
+        elif at - best >= run.patience:
             break
     restore_mode(mode)
 
 
 def _predict(layers: Any, weights: int, x: int, total_rows: int, batch_size: int, target: int) -> None:
-    last = layers[len(layers) - 1]
+    first, last = layers[0], layers[len(layers) - 1]
     transpose_matrices(layers, weights)
     for start in range(0, total_rows, batch_size):
         rows = min(batch_size, total_rows - start)
-        forward(layers, weights, x + start * layers[0].inputs * _FLOAT, rows)
-        _copy(target + start * last.outputs * _FLOAT, last.outgoing, rows * last.outputs)
+        copy(first.incoming, x + start * first.inputs * _FLOAT, rows * first.inputs)
+        forward(layers, weights, rows, 0.0, 0.0, 0)
+        copy(target + start * last.outputs * _FLOAT, last.outgoing, rows * last.outputs)
 
 
 @once
@@ -122,10 +178,8 @@ def entry_points() -> tuple[Any, Any]:
     """Compile or load the functions that train and predict."""
     matrices.link("float32")
     runs, layers, updates = (from_dtype(dtype)[::1] for dtype in (RUN, LAYER, UPDATE))
+    integers = types.int64[::1]
     return (
-        compiled(
-            _train,
-            types.void(runs, layers, updates, types.int64[::1], types.float64[:, ::1], types.int64[::1]),
-        ),
+        compiled(_train, types.void(runs, layers, updates, integers, integers, types.float64[:, ::1], integers)),
         compiled(_predict, types.void(layers, *[types.int64] * 5)),
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from schuss.engines.compiled import regularisers
 from schuss.kernels.compiling import inner
 from schuss.kernels.machine import floats
 from schuss.kernels.matrices import dots, matmul, transpose
@@ -18,10 +19,15 @@ LAYER = np.dtype(
             "stride",  # between the rows of `transposed`; 0 for a last layer so narrow that it needs none
             "matrix",  # [outputs, inputs]; this and the next are byte offsets into the weights or the gradients
             "bias",
+            "norm",  # batch norm's scales and then its shifts; 0 without it
+            "running",  # batch norm's running means and then its variances
             "transposed",  # this and the rest are addresses
             "incoming",  # [rows, inputs]
             "outgoing",  # [rows, outputs]
             "error",  # the loss's derivative by `outgoing`
+            "passed",  # `outgoing` after batch norm and dropout; the same address without them
+            "moments",  # the batch's means and then its inverse standard deviations
+            "mask",  # what dropout multiplied by; 0 without it
         )
     ]
 )
@@ -43,16 +49,18 @@ def transpose_matrices(layers: Any, weights: int) -> None:
 
 
 @inner
-def forward(layers: Any, weights: int, x: int, rows: int) -> None:
+def forward(layers: Any, weights: int, rows: int, momentum: float, dropout: float, key: int) -> None:
+    """Batch norm uses its running statistics if `momentum` is 0, and else updates them. `key` sets the masks."""
     for at in range(len(layers)):
         layer = layers[at]
-        inputs, outputs, bias = layer.inputs, layer.outputs, weights + layer.bias
+        inputs, outputs, bias, x = layer.inputs, layer.outputs, weights + layer.bias, layer.incoming
         if layer.stride:
             relu = layer.outgoing if at < len(layers) - 1 else 0
             matmul(layer.outgoing, x, inputs, 1, layer.transposed, layer.stride, rows, outputs, inputs, bias, relu)
         else:
             dots(layer.outgoing, x, weights + layer.matrix, rows, outputs, inputs, bias)
-        x = layer.outgoing
+        if layer.passed != layer.outgoing:
+            regularisers.forward(layer, weights, rows, momentum, dropout, key + at)
 
 
 @inner
@@ -64,7 +72,11 @@ def backward(layers: Any, weights: int, gradients: int, one: int, rows: int) -> 
         matmul(gradients + layer.matrix, error, 1, outputs, x, inputs, outputs, inputs, rows, 0, 0)
         matmul(gradients + layer.bias, one, 0, 0, error, outputs, 1, outputs, rows, 0, 0)
         if at:
-            matmul(layers[at - 1].error, error, outputs, 1, weights + layer.matrix, inputs, rows, inputs, outputs, 0, x)
+            below = layers[at - 1]
+            gate = x if x == below.outgoing else 0
+            matmul(below.error, error, outputs, 1, weights + layer.matrix, inputs, rows, inputs, outputs, 0, gate)
+            if not gate:
+                regularisers.backward(below, weights, gradients, rows)
 
 
 @inner
@@ -101,3 +113,18 @@ def loss(layer: Any, head: int, y: int, rows: int) -> float:
         if product > 1e200:
             total, product = total + math.log(product), 1.0
     return total + math.log(product)
+
+
+@inner
+def hits(layer: Any, head: int, y: int, rows: int) -> float:
+    """Return how many rows are given their own class."""
+    if head == REGRESSION:
+        return math.nan
+    outputs, targets, width, count = floats(layer.outgoing), floats(y), layer.outputs, 0
+    for row in range(rows):
+        chosen = int(head == BINARY and outputs[row] > 0)
+        for i in range(1, width):
+            if outputs[row * width + i] > outputs[row * width + chosen]:
+                chosen = i
+        count += chosen == targets[row]
+    return count

@@ -29,12 +29,15 @@ def _constant(encoded: Encoded) -> np.ndarray:
 
 
 def constant_outputs(encoded: Encoded) -> np.ndarray:
+    return best_constant(encoded.problem, encoded.outputs, encoded.train.y)
+
+
+def best_constant(problem: str, outputs: int, y: np.ndarray) -> np.ndarray:
     """Return the best prediction that ignores the features. A class absent from training has half a row."""
-    y = encoded.train.y
-    if encoded.problem == "regression":
+    if problem == "regression":
         return np.array([y.mean(dtype=np.float64)])
-    logs = np.log(np.maximum(np.bincount(y.astype(int), minlength=max(encoded.outputs, 2)), 0.5) / len(y))
-    return np.diff(logs) if encoded.problem == "binary" else logs
+    logs = np.log(np.maximum(np.bincount(y.astype(int), minlength=max(outputs, 2)), 0.5) / len(y))
+    return np.diff(logs) if problem == "binary" else logs
 
 
 def _loss(encoded: Encoded, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:

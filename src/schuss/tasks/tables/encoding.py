@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ BOUND = 8.0
 class Part:
     """Finite float32 features [rows, features], and class indices or standardised targets [rows]."""
 
-    x: np.ndarray
+    x: Any
+    """An array, or the `Pixels` of images."""
     y: np.ndarray
 
 

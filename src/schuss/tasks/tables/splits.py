@@ -39,18 +39,28 @@ def draw_split(table: Table, seed: int, index: int) -> Split:
     if table.chronological:
         parts = _in_order(sizes, index)
     else:
-        parts = _at_random(sizes, _strata(table, len(sizes)), np.random.default_rng([seed, index]))
+        labels = None if table.problem == "regression" else table.target
+        parts = _at_random(sizes, _strata(labels, table.blocks), np.random.default_rng([seed, index]))
     of_rows = parts[table.blocks]
     return Split(*(np.flatnonzero(of_rows == part) for part in range(3)))
 
 
-def _strata(table: Table, blocks: int) -> np.ndarray:
+def split_examples(rows: int, labels: np.ndarray | None, test_rows: int, seed: int, index: int) -> Split:
+    """Split examples that are not a table's. With `test_rows` of their own, they are only cut 80/20."""
+    strata = _strata(labels, np.arange(rows))
+    parts = _at_random(np.ones(rows, np.int64), strata, np.random.default_rng([seed, index]))
+    if test_rows:
+        return Split(np.flatnonzero(parts != 1), np.flatnonzero(parts == 1), np.arange(test_rows))
+    return Split(*(np.flatnonzero(parts == part) for part in range(3)))
+
+
+def _strata(labels: np.ndarray | None, blocks: np.ndarray) -> np.ndarray:
     """Give each block the rarest class among its rows, with the classes numbered from the rarest."""
-    if table.problem == "regression":
-        return np.zeros(blocks, dtype=np.int16)
-    rarity = np.bincount(table.target).argsort(kind="stable").argsort().astype(np.int16)
-    strata = np.full(blocks, len(rarity), dtype=np.int16)
-    np.minimum.at(strata, table.blocks, rarity[table.target])
+    if labels is None:
+        return np.zeros(blocks.max() + 1, dtype=np.int16)
+    rarity = np.bincount(labels).argsort(kind="stable").argsort()
+    strata = np.full(blocks.max() + 1, len(rarity), dtype=np.int16 if len(rarity) < 2**15 else np.int64)
+    np.minimum.at(strata, blocks, rarity.astype(strata.dtype)[labels])
     return strata
 
 

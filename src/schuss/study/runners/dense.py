@@ -1,0 +1,118 @@
+"""Runs of a dense network: Schuss's rules in the compiled engine, and other optimizers in PyTorch."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from schuss.engines import compiled
+from schuss.engines.third_party import ThirdParty
+from schuss.engines.training import Trained
+from schuss.study.metrics import METRICS, is_constant, selection_losses
+from schuss.study.protocol import derive_seed
+from schuss.study.runners.interface import About, Cost
+from schuss.study.runners.outcomes import described, failed, final_outcome, finite_or, trial_outcome
+from schuss.study.runners.workers import Workers
+from schuss.study.runs import Outcome, Run, settings_at
+from schuss.tasks.networks import Dense, Layers
+from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_outputs
+
+_CELLS_KEPT = 20_000_000  # splits of smaller tables are encoded once; of larger ones, two are held at a time
+
+
+class DenseRunner:
+    """`encode(split)` gives a split's arrays. It holds the data, and must survive pickling."""
+
+    def __init__(self, about: About, cost: Cost, encode: Callable[[int], Encoded], network: Dense, seed: int) -> None:
+        self.about, self.cost, self.network, self.seed, self._encode = about, cost, network, seed, encode
+        self._cancellation, self._lock = compiled.Cancellation(), threading.Lock()
+        self._encoded = lru_cache(max(2, _CELLS_KEPT // (about.rows * max(len(about.columns), 1))))(encode)
+        self._workers = Workers(self._run_in_pytorch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.about, self.cost, self._encode, self.network, self.seed)
+
+    def groups(self, runs: Sequence[Run], workers: int) -> list[list[Run]]:
+        return [[run] for run in runs]
+
+    def concurrency(self, jobs: int) -> int:
+        return jobs
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        # BLAS's own threads would compete with the runs, and can change the order of its sums.
+        with threadpool_limits(1, "blas"), self._workers.open():
+            yield
+
+    def run(self, group: Sequence[Run]) -> list[Outcome]:
+        return [self._run_one(run) for run in group]
+
+    def baselines(self, split: int) -> dict[str, float]:
+        data = self.data(split)
+        if self.about.fixed_test:  # on images, fitting the others would take longer than the comparison
+            return {"constant": self._score(data, _outputs(data, None, data.test))}
+        outputs = baseline_outputs(data, derive_seed(self.seed, "baselines", split))
+        return {name: self._score(data, values) for name, values in outputs.items()}
+
+    def cancel(self) -> None:
+        self._cancellation.cancel()
+        self._workers.stop()
+
+    def data(self, split: int) -> Encoded:
+        with self._lock:
+            return self._encoded(split)
+
+    def _run_one(self, run: Run) -> Outcome:
+        if isinstance(run.rule, ThirdParty):
+            return self._workers.run([run])[0]
+        train = partial(compiled.train, dropout=self.network.dropout, observed=run.final)
+        return self._outcome(run, train(*self._arguments(run)))
+
+    def _run_in_pytorch(self, group: Sequence[Run]) -> list[Outcome]:
+        from schuss.engines.pytorch import dense
+
+        [run] = group
+        arguments = self._arguments(run)
+        try:
+            trained = dense.train(*arguments, dropout=self.network.dropout, observed=run.final)
+        except Exception as error:
+            return [self._outcome(run, failed(), described(error))]
+        return [self._outcome(run, trained)]
+
+    def _arguments(self, run: Run) -> tuple[Any, ...]:
+        data = self.data(run.split)
+        layers = self.network.initial_weights(data.train.x.shape[1], data.outputs, run.seed)
+        return data, layers, run.rule, settings_at(run.rule, run.point), run.training, run.seed, self._cancellation
+
+    def _outcome(self, run: Run, trained: Trained, error: str | None = None) -> Outcome:
+        data = self.data(run.split)
+        outputs = _outputs(data, trained.weights, data.validation)
+        losses = selection_losses(data.problem, outputs, data.validation.y)
+        if not run.final:
+            return trial_outcome(trained, losses, error)
+        score = self._score(data, _outputs(data, trained.weights, data.test))
+        constant = is_constant(data.problem, outputs, data.validation.y)
+        return final_outcome(trained, losses, error, score, constant, data.target_scale**2)
+
+    def _score(self, data: Encoded, outputs: np.ndarray) -> float:
+        # The shift of the target cancels in every metric.
+        y = data.test.y.astype(np.float64)
+        return float(METRICS[self.about.metric].score(outputs * data.target_scale, y * data.target_scale))
+
+
+def _outputs(data: Encoded, layers: Layers | None, part: Part) -> np.ndarray:
+    if layers is None:
+        return np.tile(constant_outputs(data), (len(part.y), 1))
+    return finite_or(constant_outputs(data), compiled.predict(layers, part.x))
+
+
+def dense_cost(data: Encoded, network: Dense, batch_size: int) -> Cost:
+    widths = np.array([data.train.x.shape[1], *network.hidden, data.outputs])
+    products = widths[:-1] * widths[1:]
+    weights = products.sum() + widths[1:].sum() + 2 * sum(network.hidden[: network.batch_norms])
+    flops = 6 * products.sum() - 2 * products[0]  # nothing flows back into the inputs
+    return Cost(len(data.train.y), len(data.validation.y), int(weights), int(flops), len(products), batch_size, True)

@@ -1,0 +1,128 @@
+"""A digest of a user's code and data that is the same in every process."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from hashlib import sha256
+from pathlib import PurePath
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, Enum, PurePath, np.generic, np.dtype)
+_BOOKKEEPING = ("__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl")
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages()]
+    folders += [site.getusersitepackages(), os.path.dirname(os.path.dirname(__file__))]
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
+def is_installed(module: str | None) -> bool:
+    """Whether a module belongs to Python, to Schuss or to an installed package, and so not to the user."""
+    package = (module or "builtins").partition(".")[0]
+    path = getattr(sys.modules.get(package), "__file__", None) or getattr(sys.modules.get(module or ""), "__file__", "")
+    return package in sys.stdlib_module_names or (package != "__main__" and str(path).startswith(_library_folders()))
+
+
+class Fingerprint:
+    """Follows the user's functions and classes into all that they refer to. Installed code counts by its version.
+
+    Pickles will not do: they hold file names, line numbers and the addresses of tensors.
+    """
+
+    def __init__(self, *values: Any) -> None:
+        self._hash = sha256()
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self.modules: set[str] = set()
+        """The user's own modules that were met."""
+        self.add(*values)
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:32]
+
+    def add(self, *values: Any) -> None:
+        for value in values:
+            if isinstance(value, _PLAIN):
+                self._hash.update(f"{value!r},".encode(errors="backslashreplace"))
+            elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+                self.add(str(value.dtype), *value.shape)
+                self._hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            elif isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+                dense = value.detach().cpu().to_dense().contiguous().reshape(-1)  # type: ignore[attr-defined]
+                self.add(str(dense.dtype), *value.shape, dense.view(sys.modules["torch"].uint8).numpy())  # type: ignore[attr-defined]
+            elif isinstance(value, tuple):
+                self.add(len(value), *value)
+            elif id(value) in self._seen:
+                self.add("again", self._seen[id(value)][0])
+            else:
+                self._seen[id(value)] = len(self._seen), value
+                self.add(tuple(self._parts(value)))
+
+    def _parts(self, value: Any) -> Iterator[Any]:
+        if isinstance(value, list | np.ndarray):
+            yield from value
+        elif isinstance(value, Mapping):
+            yield from value.items()
+        elif isinstance(value, set | frozenset):
+            yield from sorted(Fingerprint(member).digest for member in value)
+        elif isinstance(value, CodeType):
+            yield from (value.co_code, value.co_consts, value.co_names)
+        elif isinstance(value, functools.partial):
+            yield from (value.func, value.args, value.keywords)
+        elif isinstance(value, MethodType):
+            yield from (value.__func__, value.__self__)
+        elif isinstance(value, staticmethod | classmethod | property):
+            yield value.fget if isinstance(value, property) else value.__func__
+        elif isinstance(value, ModuleType | FunctionType | BuiltinFunctionType | type):
+            yield from self._code(value)
+        else:
+            # An installed class's private attributes hold caches, locks and counters.
+            skipped = "_" if is_installed(type(value).__module__) else "__"
+            attributes = getattr(value, "__dict__", {})
+            yield type(value)
+            yield from (item for item in attributes.items() if not item[0].startswith(skipped))
+
+    def _code(self, value: Any) -> Iterator[Any]:
+        module = value.__name__ if isinstance(value, ModuleType) else value.__module__
+        yield getattr(value, "__qualname__", module)
+        if is_installed(module):
+            package = sys.modules.get(str(module).partition(".")[0])
+            yield from (module, str(getattr(package, "__dict__", {}).get("__version__")))
+            yield getattr(value, "__dict__", {}).get("__wrapped__")
+            return
+        self.modules.add(module)
+        if isinstance(value, type):
+            yield value.__bases__
+            yield from (item for item in vars(value).items() if item[0] not in _BOOKKEEPING)
+        elif isinstance(value, FunctionType):
+            yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
+            names = list(_names(value.__code__))
+            used = [value.__globals__[name] for name in names if name in value.__globals__]
+            for each in (*used, *_enclosed(value)):
+                yield each
+                if isinstance(each, ModuleType) and not is_installed(each.__name__):
+                    yield from (vars(each)[name] for name in names if name in vars(each))
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from (name for name in code.co_names if not name.startswith("__"))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _enclosed(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # a variable that has not been set yet
+            yield None
