@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/with-nothing
 	$(BIN)/schuss compare breast-cancer
 
 test: .venv/with-dev
 	$(BIN)/pytest -q -n auto
+
+test-slow: .venv/with-dev .venv/with-slow
+	$(BIN)/pytest -q -n auto -m slow
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

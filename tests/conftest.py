@@ -1,7 +1,10 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+
+import schuss
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +18,15 @@ def real_table():
         return path
 
     return find
+
+
+@pytest.fixture
+def unwritable_install(tmp_path):
+    """The environment of a process that imports a copy of Schuss and can write no cache anywhere."""
+    # Permissions do not stop root, but a file in the place of a folder stops everyone.
+    package = shutil.copytree(Path(schuss.__file__).parent, tmp_path / "schuss", ignore=lambda *_: ["__pycache__"])
+    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    nowhere = str(package / "__pycache__" / "home")
+    yield {"PYTHONPATH": str(tmp_path), "HOME": nowhere, "XDG_CACHE_HOME": nowhere, "NUMBA_CACHE_DIR": ""}
+    assert not list(tmp_path.rglob("*.nb?"))

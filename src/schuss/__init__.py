@@ -4,19 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from schuss import keras as keras
+    from schuss import optax as optax
+    from schuss import optim as optim
     from schuss.api import Result, compare
     from schuss.errors import InputError
+    from schuss.rules import ops
+    from schuss.rules.catalogue import variant
+    from schuss.rules.definition import rule
+    from schuss.rules.histories import History
+    from schuss.rules.spaces import Range
 
-__all__ = ["InputError", "Result", "compare"]
+__all__ = ["History", "InputError", "Range", "Result", "compare", "ops", "rule", "variant"]
 
-# Names load on first use, so that `import schuss` waits for neither Numba nor pandas.
-_HOMES = {"InputError": "errors", "Result": "api", "compare": "api"}
+# Names load on first use, so that `import schuss` waits for neither Numba nor pandas nor PyTorch.
+_MODULES = {"keras": "keras", "optax": "optax", "optim": "optim", "ops": "rules.ops"}
+_HOMES = {
+    "History": "rules.histories",
+    "InputError": "errors",
+    "Range": "rules.spaces",
+    "Result": "api",
+    "compare": "api",
+    "rule": "rules.definition",
+    "variant": "rules.catalogue",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'schuss' has no attribute {name!r}")
-    return getattr(import_module(f"schuss.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"schuss.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"schuss.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'schuss' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

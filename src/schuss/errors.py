@@ -1,11 +1,22 @@
-"""The error for a user's mistake."""
+"""The errors for a user's mistake."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message says what was found, where, and what to do."""
+
+
+class MissingExtra(InputError, ImportError):
+    """A feature needs a library that is not installed."""
+
+
+def require(module: str, feature: str, extra: str = "") -> None:
+    """Name the install command if an optional library is absent. By default its extra has the module's name."""
+    if find_spec(module) is None:
+        raise MissingExtra(f'{feature} needs {module}; in a clone of Schuss, run: pip install ".[{extra or module}]"')
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -2,10 +2,8 @@
 
 import os
 import platform
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -37,15 +35,8 @@ def test_a_second_process_compiles_nothing_and_neither_needs_a_c_compiler(tmp_pa
     assert first.splitlines()[-1] == second.splitlines()[-1]
 
 
-def test_works_where_no_cache_can_be_written(tmp_path):
-    # Permissions do not stop root, but a file in the place of a folder stops everyone.
-    package = shutil.copytree(Path(schuss.__file__).parent, tmp_path / "schuss", ignore=lambda *_: ["__pycache__"])
-    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
-        (folder / "__pycache__").touch()
-    nowhere = str(package / "__pycache__" / "home")
-    output = run(COMPARE, PYTHONPATH=str(tmp_path), HOME=nowhere, XDG_CACHE_HOME=nowhere, NUMBA_CACHE_DIR="")
-    assert output.startswith(str(package))
-    assert not list(tmp_path.rglob("*.nb?"))
+def test_works_where_no_cache_can_be_written(unwritable_install):
+    assert run(COMPARE, **unwritable_install).startswith(unwritable_install["PYTHONPATH"])
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")

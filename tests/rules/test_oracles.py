@@ -182,5 +182,21 @@ def test_muon_gives_vectors_to_adamw():
     assert_same_moves([ours.step(g) for g in gradients], theirs, start, 1e-11)
 
 
+@pytest.mark.parametrize("name", ["lion", "ademamix"])
+def test_follows_optax(name):
+    import jax
+    import optax
+
+    start, gradients = problem()
+    theirs = optax.lion(1e-4, weight_decay=0.1) if name == "lion" else optax.contrib.ademamix(1e-3, weight_decay=0.1)
+    with jax.enable_x64():
+        state, path = theirs.init(start), [start]
+        for g in gradients:
+            update, state = theirs.update(g, state, path[-1])
+            path.append(path[-1] + np.asarray(update))
+    ours = Stepper(name, start, weight_decay=0.1)
+    assert_same_moves([ours.step(g) for g in gradients], path[1:], start, 1e-11)
+
+
 def test_every_rule_has_an_oracle():
-    assert set(CATALOGUE) - set(THESIS_FAMILY) == {"adamw", "adamw-ema", "muon", "schedule-free"}
+    assert set(CATALOGUE) - set(THESIS_FAMILY) == {"adamw", "adamw-ema", "muon", "schedule-free", "lion", "ademamix"}

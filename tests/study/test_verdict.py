@@ -56,7 +56,7 @@ def test_copies_are_separated_in_at_most_5_percent_of_comparisons(copies, splits
 def test_a_positive_gain_is_better_under_every_metric(higher_is_better):
     reference = np.linspace(0.4, 0.6, 10)
     noise = np.random.default_rng(0).normal(0, 0.001, (2, 10))
-    verdict = verdict_of([reference * 0.9, reference * 1.1] + noise, reference, higher_is_better=higher_is_better)
+    verdict = verdict_of(np.outer([0.9, 1.1], reference) + noise, reference, higher_is_better=higher_is_better)
     best, worst = verdict.ranking
     assert best.entry.label == ("1" if higher_is_better else "0")
     assert (best.gain.estimate, worst.gain.estimate) == pytest.approx((0.1, -0.1), abs=0.005)

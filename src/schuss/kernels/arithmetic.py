@@ -41,6 +41,7 @@ def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
         "logical_or": builder.or_,
         "logical_not": builder.not_,
         "where": builder.select,
+        "coarse": lambda x: x,
         "narrow": lambda x: lanes.widen(lanes.narrow(x, dtype), dtype),
         **{
             op: getattr(series, op) if lanes.count > 1 else partial(from_library, name)

@@ -44,6 +44,11 @@ def compiled(function: Callable[..., Any], signature: Any) -> Any:
     return _cached(_njit, function, function.__name__, signature, nogil=True, no_cfunc_wrapper=True)
 
 
+def c_function(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile a function that C can call. It has an `address`, and `ctypes` calls it from Python."""
+    return _cached(numba.cfunc, function, function.__name__, signature)
+
+
 def inner(function: Callable[..., Any]) -> Any:
     """Mark a function that only compiled code calls."""
     return _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)

@@ -51,8 +51,8 @@ class _Writer:
         self.record, self.numbers, self.start, self.stop, self.commit = args
         self.lanes = Lanes.filling(builder, program.precision)
         # A series is a long chain in which each operation waits for the last. Several vectors fill the waits.
-        serial = any(node.shape and node.op in TRANSCENDENTAL for node in program.nodes)
-        self.wide_lanes = Lanes.filling(builder, program.precision, 8 if serial else 2)
+        self.serial = any(node.shape and node.op in TRANSCENDENTAL for node in program.nodes)
+        self.wide_lanes = Lanes.filling(builder, program.precision, 8 if self.serial else 2)
         self.scalar_operations = operations(Lanes(builder, "float64", 1), program.dtype)
         self.scalars: dict[int, ir.Value] = {}
         self.staged: dict[int, ir.Value] = {}
@@ -156,11 +156,12 @@ class _Writer:
             if not shape:  # LLVM moves this out of the loop
                 scalar = self.scalars[at]
                 return lanes.splat(scalar if op in CONDITIONS else self.builder.fptrunc(scalar, lanes.element))
-            if at in self.staged or op == "state":
-                return lanes.load(self.address(at), index, mask)
-            if op in ("weight", "gradient"):
-                return lanes.load(self.address(at), index, mask, self.program.dtype)
-            return write[op](*map(vector, args))
+            if args and at not in self.staged:
+                return write[op](*map(vector, args))
+            dtype = self.program.dtype if op in ("weight", "gradient") and at not in self.staged else ""
+            if self.serial and mask is None:  # the processor cannot see past so long a body to the next loads
+                lanes.prefetch(self.address(at), self.builder.add(index, I64(4 * lanes.count)), dtype)
+            return lanes.load(self.address(at), index, mask, dtype)
 
         return vector
 

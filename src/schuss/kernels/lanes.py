@@ -29,10 +29,20 @@ class Registers(NamedTuple):
 
 
 @cache
+def _features() -> list[str]:
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
+    return (binding.get_host_cpu_features().flatten() if features is None else features).split(",")
+
+
+def has_bfloat16_products() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Where it does not, float32 is far faster."""
+    return "+avx512bf16" in _features()
+
+
+@cache
 def registers() -> Registers:
     """The vector registers of the processor that Numba compiles for."""
-    features = config.CPU_FEATURES  # type: ignore[attr-defined]
-    features = (binding.get_host_cpu_features().flatten() if features is None else features).split(",")
+    features = _features()
     if "+avx512f" in features:
         return Registers(64, 32)
     if "+avx" in features:
@@ -161,6 +171,14 @@ class Lanes:
                 ir.VoidType(),
                 [value, place, I32(1), mask],
             )
+
+    def prefetch(self, address: ir.Value, index: ir.Value, dtype: str = "") -> None:
+        """Ask for the memory of the vector at an index. It need not exist."""
+        size = BYTES[dtype or self.precision]
+        for offset in range(0, self.count * size, 64):
+            byte = self.builder.add(self.builder.mul(index, I64(size)), I64(offset))
+            place = pointer(self.builder, address, ir.IntType(8), byte)
+            call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [place, I32(0), I32(3), I32(1)])
 
     def widen(self, value: ir.Value, dtype: str) -> ir.Value:
         """Turn the bits of half-precision floats into float32."""

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from schuss.kernels.compiling import intrinsic
-from schuss.kernels.lanes import I32, I64, call
+from schuss.kernels.lanes import I32, I64, call, pointer
 
 _FLUSH_SUBNORMALS = 0x8040  # the bits "flush to zero" and "denormals are zero" of x86's control register
 _IS_X86 = binding.get_process_triple().startswith("x86")
@@ -26,6 +26,21 @@ def floats(_: Any, address: Any) -> Any:
     """The float32 array at an address. Indexing it checks nothing."""
     code = _code(lambda builder, address: builder.inttoptr(address, ir.FloatType().as_pointer()))
     return types.CPointer(types.float32)(types.int64), code
+
+
+@intrinsic
+def integers(_: Any, address: Any) -> Any:
+    """The int64 array at an address. Indexing it checks nothing."""
+    return types.CPointer(types.int64)(types.int64), _code(lambda builder, address: pointer(builder, address, I64))
+
+
+@intrinsic
+def take_next(_: Any, address: Any) -> Any:
+    """Return the int64 at an address and add 1 to it, in one step that no other thread can interrupt."""
+    code = _code(
+        lambda builder, address: builder.atomic_rmw("add", pointer(builder, address, I64), I64(1), "monotonic")
+    )
+    return types.int64(types.int64), code
 
 
 @intrinsic

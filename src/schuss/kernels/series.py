@@ -20,15 +20,15 @@ class Series:
         self.lanes, self.builder = lanes, lanes.builder
         self.limits = np.finfo(lanes.precision)
         self.word = ir.IntType(self.limits.bits)
-        self.exp_terms, self.log_terms = (7, 4) if lanes.precision == "float32" else (13, 10)
+        self.exp_terms, self.log_terms = (6, 4) if lanes.precision == "float32" else (12, 10)
 
     def exp(self, x: ir.Value) -> ir.Value:
-        fraction, scale = self._exp_parts(x)
+        fraction, scale = self._exp_parts(x, self.exp_terms)
         return self.lanes.multiply(self.lanes.add(fraction, self.lanes.constant(1)), scale)
 
     def expm1(self, x: ir.Value) -> ir.Value:
         lanes, one = self.lanes, self.lanes.constant(1)
-        fraction, scale = self._exp_parts(x)
+        fraction, scale = self._exp_parts(x, self.exp_terms + 1)  # its result can be small beside the error of e^x
         return lanes.pick(
             scale, "==", one, fraction, lanes.subtract(lanes.multiply(lanes.add(fraction, one), scale), one)
         )
@@ -44,7 +44,7 @@ class Series:
         general = self.exp(lanes.multiply(exponent, self.log(base)))
         return lanes.pick(exponent, "==", lanes.constant(0), lanes.constant(1), general)
 
-    def _exp_parts(self, x: ir.Value) -> tuple[ir.Value, ir.Value]:
+    def _exp_parts(self, x: ir.Value, terms: int) -> tuple[ir.Value, ir.Value]:
         """Return q and 2^n such that e^x = (1 + q)·2^n."""
         lanes, constant, bias = self.lanes, self.lanes.constant, self.limits.maxexp - 1
         # At these bounds, n is the exponent field of 0 and of infinity.
@@ -57,7 +57,7 @@ class Series:
         n = lanes.subtract(shifted, rounder)
         for part in (_LN2_HIGH, _LN2_LOW):
             x = lanes.subtract(x, lanes.multiply(n, constant(part)))
-        taylor = self._polynomial(x, [1 / math.factorial(k + 1) for k in range(self.exp_terms)])
+        taylor = self._polynomial(x, [1 / math.factorial(k + 1) for k in range(terms)])
         scale = self.builder.shl(self._bits(shifted), constant(self.limits.nmant, self.word))
         return lanes.multiply(x, taylor), self.builder.bitcast(scale, lanes.type)
 
@@ -78,13 +78,10 @@ class Series:
         return lanes.pick(x, "<", constant(0), constant(math.nan), result)
 
     def _polynomial(self, x: ir.Value, coefficients: Sequence[float]) -> ir.Value:
-        """Estrin's scheme, whose chain of dependent operations is half as long as Horner's."""
-        lanes, terms = self.lanes, [self.lanes.constant(coefficient) for coefficient in coefficients]
-        while len(terms) > 1:
-            pairs = zip(terms[::2], terms[1::2], strict=False)
-            terms = [lanes.add(lanes.multiply(high, x), low) for low, high in pairs] + terms[len(terms) & ~1 :]
-            x = lanes.multiply(x, x)
-        return terms[0]
+        result = self.lanes.constant(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            result = self.lanes.add(self.lanes.multiply(result, x), self.lanes.constant(coefficient))
+        return result
 
     def _bits(self, x: ir.Value) -> ir.Value:
         return self.builder.bitcast(x, self.lanes.of(self.word))

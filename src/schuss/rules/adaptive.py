@@ -35,6 +35,7 @@ def adadelta(
     eps: NonNegative = 1e-6,
 ) -> Value:
     """Eq. 2.21 to 2.23."""
+    _ = state.step  # PyTorch's checkpoints have it
     v = state["square_avg"] = history.add(state["square_avg"], g, rho, 1 - rho)
     delta = g / history.padded_size(v, eps) * history.padded_size(state["acc_delta"], eps)
     state["acc_delta"] = history.add(state["acc_delta"], delta, rho, 1 - rho)
@@ -54,6 +55,7 @@ def rmsprop(
     centered: bool = False,
 ) -> Value:
     """Eq. 2.24 and 2.25, with eps outside the root."""
+    _ = state.step  # PyTorch's checkpoints have it
     v = state["square_avg"] = history.add(state["square_avg"], g, alpha, 1 - alpha)
     if centered:
         mean = state["grad_avg"] = ops.lerp(g, state["grad_avg"], alpha)

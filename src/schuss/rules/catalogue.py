@@ -1,12 +1,16 @@
 """Every built-in optimizer: its name, class, defaults, search space and source."""
 
+import copyreg
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+import cloudpickle
+
 from schuss.errors import InputError, suggestion
-from schuss.rules import adam, adaptive, averaging, histories, muon, sgd
-from schuss.rules.definition import define
+from schuss.rules import adam, adaptive, ademamix, averaging, histories, lion, muon, sgd
+from schuss.rules.definition import class_name_for, define
 from schuss.rules.histories import History, Square
 from schuss.rules.rule import Rule, Update
 from schuss.rules.spaces import Range, Space
@@ -73,7 +77,7 @@ def variant(
     return define(
         entry.update,
         f"{prefix}-{base}",
-        prefix.title().replace("-", "") + entry.class_name,
+        class_name_for(prefix) + entry.class_name,
         history=history,
         space={**entry.space, "lr": entry.space["lr"].times(rate_factor), **(space or {})},
         fixed={**entry.fixed, "centered": False},  # a variance needs squares
@@ -123,6 +127,12 @@ def _leaders() -> Iterator[Rule]:
     yield define(averaging.schedule_free, "schedule-free", "ScheduleFree", history=Square,
         evaluate=averaging.schedule_free_weights, space={**_ADAM_SPACE, **_DECAY_SPACE},
         summary="AdamW with averaging in place of a schedule", reference="Defazio et al. 2024")
+    yield define(lion.lion, "lion", "Lion",
+        space={"lr": _ADAM_RATES.times(0.1), "weight_decay": _DECAY_SPACE["weight_decay"].times(10)}, fixed=_DECOUPLED,
+        summary="Steps by the sign of its momentum", reference="Chen et al. 2023")
+    yield define(ademamix.ademamix, "ademamix", "AdEMAMix", history=Square,
+        space={**_ADAM_SPACE, **_DECAY_SPACE}, fixed=_DECOUPLED,
+        summary="AdamW with a second, much slower momentum", reference="Pagliardini, Ablin and Grangier 2024")
 # fmt: on
 
 
@@ -133,9 +143,30 @@ CLASSES = {rule.class_name: rule for rule in reversed(CATALOGUE.values())}
 """The rule that gives each class its defaults. Later rules of the same class are presets of it."""
 
 
-def find(name: str) -> Rule:
-    """Return the built-in rule of that name."""
+def find(name: str | Rule) -> Rule:
+    """Return the built-in rule of that name. A rule is returned as it is."""
+    if isinstance(name, Rule):
+        return name
     if name not in CATALOGUE:
-        hint = suggestion(name, CATALOGUE) or "."
+        hint = suggestion(str(name), CATALOGUE) or "."
         raise InputError(f'no optimizer "{name}"{hint} `schuss list` shows them all.')
     return CATALOGUE[name]
+
+
+def is_built_in(rule: object) -> bool:
+    return isinstance(rule, Rule) and CATALOGUE.get(rule.name) is rule
+
+
+def _pickled(rule: Rule) -> tuple[Any, ...]:
+    """A built-in rule is pickled by name, and a user's with its code."""
+    if is_built_in(rule):
+        return find, (rule.name,)
+    return _unpickled, (cloudpickle.dumps(vars(rule)),)
+
+
+@cache
+def _unpickled(fields: bytes) -> Rule:
+    return Rule(**cloudpickle.loads(fields))
+
+
+copyreg.pickle(Rule, _pickled)

@@ -1,8 +1,10 @@
 """Turn an update function into a `Rule`, adding what all rules share."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from numbers import Real
+from typing import Any, overload
 
 from schuss.errors import InputError
 from schuss.rules.histories import History
@@ -35,8 +37,8 @@ def define(
     Unless `space` says otherwise, the learning rate is searched from a tenth of its default to 30 times it.
     """
     own = settings_of(update)
-    if "lr" not in own:
-        raise InputError(f"{name} needs a setting `lr` with a default, such as `lr=1e-3`")
+    if "lr" not in own or not isinstance(own["lr"].default, Real) or own["lr"].default <= 0:
+        raise InputError(f"{name} needs a setting `lr` with a default above 0, such as `lr=1e-3`")
     of_history = settings_of(history) if history else {}
     of_evaluate = settings_of(evaluate) if evaluate else {}
     decays = "weight_decay" not in own
@@ -64,6 +66,8 @@ def define(
     for key in space:
         if key.partition("[")[0] not in settings:
             raise InputError(f'the search space of {name} names "{key}", which is not one of its settings')
+        if not isinstance(space[key], Range):
+            raise InputError(f'the search space of {name} needs a schuss.Range(low, high) for "{key}"')
     fixed = fixed or {}
     return Rule(
         name,
@@ -77,6 +81,31 @@ def define(
         matrices,
         fixed,
     )
+
+
+@overload
+def rule(update: Update, /) -> Rule: ...
+@overload
+def rule(
+    *, space: Space | None = None, evaluate: Callable[..., Value] | None = None, matrices: bool = False
+) -> Callable[[Update], Rule]: ...
+def rule(update: Update | None = None, /, **options: Any) -> Any:
+    """Decorate `update(w, g, state, *, lr=..., ...)`, which returns the new weights, to make it an optimizer.
+
+    Args:
+        space: The `Range` in which each setting is searched.
+        evaluate: `evaluate(w, state, ...)` gives the weights to evaluate, if those are not w.
+        matrices: Whether hidden matrices reach `update` as matrices. Other weights have `w.shape == FLAT`.
+    """
+    if update is None:
+        return lambda update: rule(update, **options)
+    name = update.__name__.strip("_").replace("_", "-")
+    summary = (inspect.getdoc(update) or "").partition("\n")[0].rstrip(".")
+    return define(update, name, class_name_for(name), summary=summary, **options)
+
+
+def class_name_for(name: str) -> str:
+    return name.title().replace("-", "")
 
 
 def _part(settings: Mapping[str, Any], names: Mapping[str, Setting]) -> dict[str, Any]:

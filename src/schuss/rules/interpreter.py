@@ -10,9 +10,16 @@ from schuss.rules.program import WEIGHT, Node, Program
 Functions = Callable[[Node], Callable[..., Any]]
 """Gives the function that carries out a node."""
 
+_HOST = (float, int)
 
-def numpy_functions(node: Node) -> Callable[..., Any]:
-    return getattr(np, node.op)
+
+def namespace_functions(namespace: Any, **own: Callable[..., Any]) -> Functions:
+    """The functions of a module like NumPy, and `own` for the operations that it lacks."""
+    own = {"coarse": lambda x: x, **own}
+    return lambda node: own.get(node.op) or getattr(namespace, node.op)
+
+
+numpy_functions = namespace_functions(np)
 
 
 def leaves(
@@ -48,7 +55,12 @@ def compute(program: Program, known: Mapping[int, Any], wanted: Iterable[int], f
     values = dict(known)
     for at in sorted(last_use.keys() - known.keys()):
         node = program.nodes[at]
-        values[at] = functions(node)(*[values[arg] for arg in node.args])
+        args = [values[arg] for arg in node.args]
+        if all(isinstance(arg, _HOST) for arg in args):  # whatever the library, these stay in float64
+            with np.errstate(all="ignore"):
+                values[at] = numpy_functions(node)(*args).item()
+        else:
+            values[at] = functions(node)(*args)
         for arg in node.args:
             if last_use[arg] == at:
                 values.pop(arg, None)

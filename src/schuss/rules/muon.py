@@ -45,7 +45,8 @@ def muon(
 def orthogonalise(matrix: Value, coefficients: Coefficients, steps: int, eps: float) -> Value:
     """The Newton-Schulz iteration, with the Gram matrix taken along the shorter side."""
     a, b, c = coefficients
-    x = matrix / ops.maximum(ops.norm(matrix), eps)
+    x = ops.coarse(matrix)
+    x = x / ops.maximum(ops.norm(x), eps)
     for _ in range(steps):
         gram = x @ x.T if x.shape == WIDE else x.T @ x
         polynomial = b * gram + c * (gram @ gram)

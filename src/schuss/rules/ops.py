@@ -6,6 +6,7 @@ __all__ = [
     "LARGEST",
     "SMALLEST",
     "clip",
+    "coarse",
     "exp",
     "expm1",
     "lerp",
@@ -82,6 +83,11 @@ def sign(x: Operand) -> Value:
 def lerp(start: Operand, end: Operand, share: Operand) -> Value:
     """The point that lies `share` of the way from start to end."""
     return (1 - lift(share)) * start + lift(share) * end
+
+
+def coarse(x: Value) -> Value:
+    """x, with leave to go on in bfloat16 where that is faster, until the result meets the weights again."""
+    return apply("coarse", x)
 
 
 def total(matrix: Value) -> Value:

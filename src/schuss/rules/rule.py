@@ -40,6 +40,12 @@ class Rule:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `update` that users cannot set."""
 
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+    def __deepcopy__(self, _: Any) -> "Rule":
+        return self
+
     @property
     def defaults(self) -> dict[str, Any]:
         return {name: setting.default for name, setting in self.settings.items()}

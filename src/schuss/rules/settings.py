@@ -8,7 +8,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from numbers import Integral
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -48,9 +48,20 @@ class Setting:
     default: Any
     hint: Any
 
-    def divide(self, name: str, value: Any, numbers: dict[str, float]) -> Any:
-        """Check a value, add its numbers to `numbers`, and return it with a `Slot` in the place of each."""
-        return _divide(name, value, self.hint, numbers)
+    def divide(self, name: str, value: Any, numbers: dict[str, float], limited: bool = True) -> Any:
+        """Check a value, add its numbers to `numbers`, and return it with a `Slot` in the place of each.
+
+        A scheduler's values are not `limited`: rounding can take a learning rate just below 0.
+        """
+        if not limited and self._is_plain_number and type(value) is float:  # the usual case, at every step
+            numbers[name] = value
+            return Slot(name)
+        return _divide(name, value, self.hint, numbers, limited)
+
+    @cached_property
+    def _is_plain_number(self) -> bool:
+        kinds, marks = _unwrap(self.hint)
+        return kinds[0] is float and OFF_AT_ZERO not in marks
 
 
 def settings_of(function: Callable[..., Any]) -> dict[str, Setting]:
@@ -71,7 +82,7 @@ def _hint_for(default: Any) -> Any:
     return type(default) if isinstance(default, bool | str) else float
 
 
-def _divide(name: str, value: Any, hint: Any, numbers: dict[str, float]) -> Any:
+def _divide(name: str, value: Any, hint: Any, numbers: dict[str, float], limited: bool) -> Any:
     kinds, marks = _unwrap(hint)
     kind = kinds[0]
     if value is None and NoneType in kinds:
@@ -79,7 +90,7 @@ def _divide(name: str, value: Any, hint: Any, numbers: dict[str, float]) -> Any:
     if get_origin(kind) is tuple:
         hints = get_args(kind)
         _require(isinstance(value, tuple | list) and len(value) == len(hints), name, value, f"{len(hints)} numbers")
-        return tuple(_divide(f"{name}[{i}]", value[i], part, numbers) for i, part in enumerate(hints))
+        return tuple(_divide(f"{name}[{i}]", value[i], part, numbers, limited) for i, part in enumerate(hints))
     if get_origin(kind) is Literal:
         _require(value in get_args(kind), name, value, "one of " + ", ".join(map(repr, get_args(kind))))
         return value
@@ -92,7 +103,7 @@ def _divide(name: str, value: Any, hint: Any, numbers: dict[str, float]) -> Any:
     number = _as_number(value)
     _require(math.isfinite(number), name, value, "a finite number")
     for limit in marks:
-        if isinstance(limit, Limit):
+        if limited and isinstance(limit, Limit):
             _require(limit.allows(number), name, value, limit.words)
     if kind is int:
         return int(value)

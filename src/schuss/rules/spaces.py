@@ -1,8 +1,11 @@
 """The ranges in which a rule's settings are searched."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
+
+from schuss.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,23 @@ class Range:
     scale: Literal["log", "linear", "one-minus"] = "log"
     from_trials: int = 2
 
+    def __post_init__(self) -> None:
+        ends = {"log": (0, math.inf), "linear": (-math.inf, math.inf), "one-minus": (-math.inf, 1)}
+        if self.scale not in ends:
+            raise InputError(f"a Range's scale is one of {', '.join(ends)}, not {self.scale!r}")
+        least, most = ends[self.scale]
+        if not least < self.low <= self.high < most:
+            raise InputError(
+                f"a {self.scale} Range needs {least} < low <= high < {most}, not {self.low} and {self.high}"
+            )
+
     def at(self, position: float) -> float:
         """Return the value at a position: `low` at 0, `high` at 1, and further out beyond them."""
         if self.scale == "linear":
             return self.low + position * (self.high - self.low)
         if self.scale == "log":
             return self.low * (self.high / self.low) ** position
-        return 1 - Range(1 - self.low, 1 - self.high).at(position)
+        return 1 - Range(1 - self.high, 1 - self.low).at(1 - position)
 
     def rounded(self, value: float) -> float:
         """Keep three digits, so that what is printed is exactly what was run."""
@@ -38,3 +51,30 @@ class Range:
 
 Space: TypeAlias = Mapping[str, Range]
 """Ranges by setting. `"betas[0]"` names the first part of the setting `betas`."""
+
+Point: TypeAlias = tuple[tuple[str, float], ...]
+"""Values for the searched settings, under their names in the search space. The rest keep their defaults."""
+
+
+def settings_at(defaults: Mapping[str, Any], point: Point) -> dict[str, Any]:
+    """Return a point as keyword arguments."""
+    settings: dict[str, Any] = {}
+    for key, value in point:
+        name, index = _parts(key)
+        if index is None:
+            settings[name] = value
+        else:
+            whole = settings.get(name, defaults[name])
+            settings[name] = (*whole[:index], value, *whole[index + 1 :])
+    return settings
+
+
+def value_at(defaults: Mapping[str, Any], point: Point, key: str) -> float:
+    """Return the value of one searched setting at a point."""
+    name, index = _parts(key)
+    return dict(point).get(key, defaults[name] if index is None else defaults[name][index])
+
+
+def _parts(key: str) -> tuple[str, int | None]:
+    name, bracket, index = key.rstrip("]").partition("[")
+    return name, int(index) if bracket else None

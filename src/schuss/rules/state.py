@@ -19,7 +19,7 @@ class State:
         """
         if name not in self.current:
             self.stored[name] = Value("state", shape=SCALAR if scalar else self._shape, label=name)
-            self.starts[name] = self._fitting(name, start)
+            self.starts[name] = self._at_start(self._fitting(name, start))
             self.current[name] = self.stored[name]
         return self.current[name]
 
@@ -36,6 +36,12 @@ class State:
     def __setitem__(self, name: str, value: Operand) -> None:
         self.declare(name)
         self.current[name] = self._fitting(name, value)
+
+    def _at_start(self, value: Value) -> Value:
+        """An expression before the first step, when all other state is at its start too."""
+        if value.op == "state":
+            return self.starts[str(value.label)]
+        return Value(value.op, tuple(map(self._at_start, value.args)), value.shape, value.label)
 
     def _fitting(self, name: str, operand: Operand) -> Value:
         value, shape = lift(operand), self.stored[name].shape

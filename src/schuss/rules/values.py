@@ -16,6 +16,9 @@ FLAT: Shape = ("elements",)
 TALL: Shape = ("long", "short")  # square matrices count as tall
 WIDE: Shape = ("short", "long")
 
+SYMMETRIC = "<symmetric>"
+"""The label of a product that is its own transpose, so that half of it need not be computed."""
+
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 CONDITIONS = COMPARISONS | {"logical_and", "logical_or", "logical_not"}
 
@@ -98,7 +101,9 @@ class Value:
             raise TypeError("`@` needs two matrices; a rule receives them when it sets `matrices=True`")
         if self.shape[1] != other.shape[0]:
             raise TypeError(f"cannot multiply a {self.shape} matrix by a {other.shape} matrix")
-        return Value("matmul", (self, other), (self.shape[0], other.shape[1]))
+        mirrored = any(a.op == "transpose" and a.args[0] is b for a, b in ((self, other), (other, self)))
+        symmetric = mirrored or (self is other and self.label == SYMMETRIC)
+        return Value("matmul", (self, other), (self.shape[0], other.shape[1]), SYMMETRIC if symmetric else "")
 
     @property
     def T(self) -> Value:

@@ -1,0 +1,67 @@
+"""The docstrings of the optimizer classes."""
+
+from schuss.rules.rule import Rule
+
+_SETTINGS = {
+    "lr": "The learning rate, as a number or a tensor of one element.",
+    "momentum": "How much of the velocity is kept at each step.",
+    "dampening": "How much of each gradient after the first is left out of the velocity.",
+    "nesterov": "Whether to step as if the momentum had already been applied.",
+    "lr_decay": "The learning rate is divided by 1 + (t − 1)·lr_decay.",
+    "initial_accumulator_value": "What the sum of gradients holds before the first step.",
+    "eps": "Keeps the denominator away from 0.",
+    "rho": "The decay of both averages.",
+    "alpha": "The decay of the gradient history.",
+    "centered": "Whether to divide by the gradient's standard deviation.",
+    "betas": "The decays of the gradient's average and of its history.",
+    "amsgrad": "Whether to divide by the largest history so far.",
+    "momentum_decay": "The pace of Dozat's momentum schedule; None gives the thesis's eq. 2.35.",
+    "bias_correction": 'How the averages are corrected for their start: "exact", "sqrt", "constant" or "none".',
+    "p": "The norm's exponent, Λ0.",
+    "p_rate": "What is added to the exponent at each step, λ.",
+    "p_limit": "Where the exponent stops; by default at 1 or 4.",
+    "p_decay": "The decay of the average |g| that lowers the exponent, γP.",
+    "ema_decay": "The decay of the average of the weights.",
+    "warmup_steps": "The learning rate rises linearly over this many steps.",
+    "r": "Step t counts in the average with the weight t^r.",
+    "weight_lr_power": "Each step counts in the average with the highest learning rate so far to this power.",
+    "ns_coefficients": "The coefficients of the Newton-Schulz polynomial.",
+    "ns_steps": "The number of Newton-Schulz iterations.",
+    "adjust_lr_fn": 'How the step is scaled by a matrix\'s shape: "original" (or None) or "match_rms_adamw".',
+    "adamw_betas": "AdamW's betas, for what is not a hidden matrix.",
+    "adamw_eps": "AdamW's eps, for what is not a hidden matrix.",
+    "weight_decay": "The weights shrink by lr·weight_decay at each step.",
+    "decoupled_weight_decay": "Whether the decay shrinks the weights directly, as in AdamW.",
+    "maximize": "Whether to climb the gradient.",
+}
+_COUPLED = {"weight_decay": "This multiple of the weights is added to the gradient, unless the decay is decoupled."}
+_EXCEPTIONS = {
+    "Lion": {"betas": "The momentum's share in the step, and its decay."},
+    "AdEMAMix": {
+        "betas": "The decays of the fast average, the history and the slow average.",
+        "alpha": "The slow average's weight.",
+    },
+    "ScheduleFree": {"betas": "How close to the average the gradient is taken, and the decay of the history."},
+}
+
+
+def documentation(rule: Rule) -> str:
+    meanings = (
+        _SETTINGS
+        | (_COUPLED if "decoupled_weight_decay" in rule.settings else {})
+        | _EXCEPTIONS.get(rule.class_name, {})
+    )
+    params = "Parameters, parameter groups or a module."
+    if rule.matrices:
+        params = "A module, whose hidden matrices are found; or parameters; or groups marked with `use_muon`."
+    lines = [f"{rule.summary or rule.name}{f' ({rule.reference})' if rule.reference else ''}.", ""]
+    if rule.evaluate:
+        lines += ["Evaluate and save the model within `with optimizer.evaluation(model):`.", ""]
+    lines += [
+        "Args:",
+        f"    params: {params}",
+        *(f"    {name}: {meanings[name]}" for name in rule.settings if name in meanings),
+    ]
+    return "\n".join(
+        [*lines, "    foreach, fused, capturable: Accepted, and without effect. `differentiable=True` is refused."]
+    )
