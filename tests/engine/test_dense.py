@@ -31,25 +31,47 @@ def dataset(problem="binary", inputs=5, outputs=1, rows=75):
     return Encoded(train, held_out, None, outputs, problem, 1.0, 0.0)
 
 
+def mixed(bits):
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    return (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+
+
 def orders(rows, seed):
     """Each epoch's order of rows: the last one, shuffled again with SplitMix64."""
     order = list(range(rows))
     while True:
         for i in range(1, rows):
             seed = (seed + 0x9E3779B97F4A7C15) % 2**64
-            bits = (seed ^ seed >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-            bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
-            j = (bits >> 32) * (i + 1) >> 32
+            j = (mixed(seed) >> 32) * (i + 1) >> 32
             order[i], order[j] = order[j], order[i]
         yield torch.tensor(order)
 
 
-def module(layers):
+class Masks(nn.Module):
+    """Dropout with the engine's masks, which are drawn from a key that moves on at each step."""
+
+    def __init__(self, share, key, stride):
+        super().__init__()
+        self.share, self.key, self.stride, self.kept = share, key, stride, []
+
+    def forward(self, x):
+        if not self.training:
+            return x
+        draws = [mixed((mixed(self.key) + i) % 2**64) / 2**64 for i in range(x.numel())]
+        self.key += self.stride
+        self.kept.append(torch.tensor(draws).view_as(x) >= self.share)
+        return x * self.kept[-1] / (1 - self.share)
+
+
+def module(layers, dropout=0.0):
     parts = []
-    for matrix, bias in layers:
-        parts += [nn.Linear(*matrix.shape[::-1]), nn.ReLU()]
-        parts[-2].load_state_dict({"weight": torch.tensor(matrix), "bias": torch.tensor(bias)})
-    return nn.Sequential(*parts[:-1]).double()
+    for at, (matrix, bias, *norm) in enumerate(layers):
+        parts.append(nn.Linear(*matrix.shape[::-1]))
+        parts[-1].load_state_dict({"weight": torch.tensor(matrix), "bias": torch.tensor(bias)})
+        if at < len(layers) - 1:
+            parts += [nn.ReLU(), *[nn.BatchNorm1d(len(bias))] * bool(norm)]
+            parts += [Masks(dropout, at, len(layers))] * bool(dropout)
+    return nn.Sequential(*parts).double()
 
 
 def autograd(data, model, optimizers, training, seed, evaluated=lambda model: model):
@@ -64,7 +86,7 @@ def autograd(data, model, optimizers, training, seed, evaluated=lambda model: mo
             total += value.item() * len(batch)
             for optimizer in optimizers:
                 optimizer.step()
-        models.append(copy.deepcopy(evaluated(model)))
+        models.append(copy.deepcopy(evaluated(model)).eval())
         history.append((total / len(y), loss(models[-1](held_x), held_y).item()))
     losses = np.array(history).T
     return losses, models[losses[1].argmin()]
@@ -94,6 +116,25 @@ def test_follows_autograd(problem, outputs, inputs, hidden, batch_size):
     )
     assert trained.steps == 4 * -(-75 // batch_size)
     assert not trained.diverged
+
+
+@pytest.mark.parametrize(("batch_norms", "dropout"), [(1, 0.0), (2, 0.0), (0, 0.3), (2, 0.3)])
+def test_batch_norm_and_dropout_follow_autograd(batch_norms, dropout):
+    data, training = dataset("multiclass", 5, 4), Training(4, 16)
+    layers = Dense((19, 6), batch_norms=batch_norms).initial_weights(5, 4, 1)
+    trained = compiled.train(data, layers, find("sgd"), {"lr": 0.1}, training, seed=2, dropout=dropout)
+    model = module(layers, dropout)
+    assert_follows(data, trained, *autograd(data, model, [torch.optim.SGD(model.parameters(), 0.1)], training, 2))
+    for masks in (part for part in model if isinstance(part, Masks)):
+        assert torch.cat(masks.kept).double().mean(0).numpy() == pytest.approx(1 - dropout, abs=0.1)
+
+
+def test_averaged_weights_get_batch_norm_statistics_of_their_own():
+    data, layers = dataset(), Dense((8,), batch_norms=1).initial_weights(5, 1, 1)
+    trained = compiled.train(data, layers, find("adamw-ema"), {"lr": 0.1}, Training(1, 25), seed=2)
+    matrix, bias, _, _, mean, variance = trained.weights[0]
+    batches = np.maximum(data.train.x[next(orders(75, 2))] @ matrix.T + bias, 0).reshape(3, 25, 8)
+    np.testing.assert_allclose([mean, variance], [batches.mean((0, 1)), batches.var(1, ddof=1).mean(0)], atol=1e-5)
 
 
 def test_evaluates_the_averaged_weights():

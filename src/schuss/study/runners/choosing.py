@@ -1,18 +1,29 @@
 """From a source and a user's options to the runner that suits them."""
 
+import os
+import re
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from schuss.engines.training import Training
-from schuss.errors import InputError
+from schuss.errors import InputError, require, suggestion
 from schuss.options import network as checked_network
 from schuss.study.metrics import metric_for
 from schuss.study.runners.dense import DenseRunner, dense_cost
 from schuss.study.runners.interface import REVISION, About, Runner
 from schuss.tasks.fingerprints import Fingerprint
+from schuss.tasks.images.catalogue import BATCH_SIZE, IMAGE_TASKS
+from schuss.tasks.images.files import load_images
+from schuss.tasks.images.pixels import Pixels
 from schuss.tasks.networks import Dense
 from schuss.tasks.tables import Encoded, Table, draw_split, encode, load_table
+from schuss.tasks.task import Task, load_task
+
+_SCRIPT = re.compile(r"(.+\.py)(?::(\w*))?")
 
 
 def runner_for(
@@ -38,9 +49,27 @@ def runner_for(
     Raises:
         InputError: If the source or an option cannot be used.
     """
-    # DISPATCH
+    text = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    if text in IMAGE_TASKS and not Path(text).is_file():
+        _refuse(text, "tables", reading)
+        return _image_runner(text, hidden, init, metric, seed, device)
+    if (script := _SCRIPT.fullmatch(text)) or isinstance(source, Task):
+        _refuse("a Task", "tables", {**reading, "hidden": hidden is not None, "init": init})
+        require("torch", "a Task")
+        from schuss.study.runners.modules import ModuleRunner, plan_for
+
+        task = load_task(Path(script[1]).expanduser(), script[2] or "") if script else source
+        return ModuleRunner(plan_for(task, Path(text).name or "the task", metric, seed, device))
+    if text.lower().startswith(("mnist", "fashion", "cifar")) and not Path(text).suffix and not Path(text).exists():
+        raise InputError(f'no file or built-in task "{text}"{suggestion(text, IMAGE_TASKS)}')
     network = _network(Dense(), hidden, init, device)
     return _table_runner(load_table(source, **reading), network, metric, seed)
+
+
+def _refuse(source: str, meant_for: str, options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if value or (name == "header" and value is not None):
+            raise InputError(f"--{name.replace('_', '-')} is for {meant_for}, not for {source}; leave it out")
 
 
 def _network(usual: Dense, hidden: tuple[int, ...] | None, init: str | None, device: str | None) -> Dense:
@@ -75,3 +104,53 @@ def _table_runner(table: Table, network: Dense, metric: str | None, seed: int) -
         digest=Fingerprint(REVISION, table.digest, asdict(network), scoring.name, seed).digest,
     )
     return DenseRunner(about, dense_cost(data, network, Training.batch_size), encode_split, network, seed)
+
+
+def _image_runner(
+    name: str, hidden: tuple[int, ...] | None, init: str | None, metric: str | None, seed: int, device: str | None
+) -> Runner:
+    task, scoring = IMAGE_TASKS[name], metric_for("multiclass", metric)
+    if isinstance(task.model, str):
+        _refuse(name, "dense networks", {"hidden": hidden is not None, "init": init})
+        return _convolution_runner(name, task.images, task.model, scoring.name, seed, device)
+    network, images = _network(task.model, hidden, init, device), load_images(task.images)
+    data = images.encode(seed, 0)
+    about = About(
+        name=name,
+        target="class",
+        problem="multiclass",
+        rows=len(images.labels),
+        classes=images.classes,
+        columns={},
+        notes=(),
+        model=network.describe(data.train.x.shape[1], data.outputs),
+        network=None,
+        metric=scoring.name,
+        metric_words=scoring.words,
+        higher_is_better=scoring.higher_is_better,
+        fixed_test=True,
+        digest=Fingerprint(REVISION, images.digest, asdict(network), scoring.name, seed).digest,
+    )
+    return DenseRunner(about, dense_cost(data, network, BATCH_SIZE), partial(images.encode, seed), network, seed)
+
+
+def _convolution_runner(name: str, data: str, model: str, metric: str, seed: int, device: str | None) -> Runner:
+    require("torch", name)
+    from torch.nn.functional import cross_entropy
+
+    from schuss.engines.pytorch.devices import choose_device
+    from schuss.study.runners.modules import ModuleRunner, plan_for
+    from schuss.tasks.images import convolutions
+
+    choose_device(device)  # before any download
+    images = load_images(data)
+
+    def examples(part: slice) -> tuple[Pixels, np.ndarray]:
+        values = images.values[part]
+        return Pixels(values, np.arange(len(values)), images.scale, images.shift), images.labels[part]
+
+    train, test = examples(slice(images.training_rows)), examples(slice(images.training_rows, None))
+    plan = plan_for(Task(getattr(convolutions, model), cross_entropy, train, test), name, metric, seed, device)
+    words = f"the thesis's convolutional network of {plan.sizes.weights:,} weights"
+    about = replace(plan.about, target="class", classes=images.classes, model=words)
+    return ModuleRunner(replace(plan, about=about, batch_size=BATCH_SIZE))

@@ -15,11 +15,12 @@ from schuss.engines.training import Trained
 from schuss.study.metrics import METRICS, is_constant, selection_losses
 from schuss.study.protocol import derive_seed
 from schuss.study.runners.interface import About, Cost
-from schuss.study.runners.outcomes import described, failed, final_outcome, finite_or, trial_outcome
+from schuss.study.runners.outcomes import failed, final_outcome, finite_or, trial_outcome
 from schuss.study.runners.workers import Workers
 from schuss.study.runs import Outcome, Run, settings_at
 from schuss.tasks.networks import Dense, Layers
 from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_outputs
+from schuss.tasks.tracebacks import described
 
 _CELLS_KEPT = 20_000_000  # splits of smaller tables are encoded once; of larger ones, two are held at a time
 

@@ -1,6 +1,5 @@
 """From a finished training to what is kept of it."""
 
-import traceback
 from dataclasses import replace
 
 import numpy as np
@@ -18,14 +17,6 @@ def blocks_of(rows: np.ndarray) -> list[np.ndarray]:
 def failed() -> Trained:
     """What a run that raised is taken to have done."""
     return Trained(0, True, np.empty((0, COLUMNS)), None, 0.0)
-
-
-def described(error: BaseException) -> str:
-    """The traceback from the first frame outside Schuss, which is the same in every process."""
-    frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("schuss."):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))
 
 
 def finite_or(constant: np.ndarray, outputs: np.ndarray) -> np.ndarray:

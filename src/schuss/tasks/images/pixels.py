@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from schuss.tasks.tables import Encoded, Part
+from schuss.tasks.tables.splits import split_examples
+
 
 @dataclass(frozen=True, eq=False)
 class Pixels:
@@ -24,3 +27,31 @@ class Pixels:
 
     def __getitem__(self, positions: slice | np.ndarray) -> np.ndarray:
         return self.values[self.rows[positions]] * np.float32(self.scale) + np.float32(self.shift)
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """A whole image set, with its test images last. The thesis scales pixels to [0, 1], but CIFAR-10's to [−1, 1]."""
+
+    values: np.ndarray
+    """uint8, [images, channels, height, width]."""
+    labels: np.ndarray
+    test_rows: int
+    scale: float
+    shift: float
+    classes: tuple[str, ...]
+    digest: str
+
+    @property
+    def training_rows(self) -> int:
+        return len(self.labels) - self.test_rows
+
+    def encode(self, seed: int, index: int) -> Encoded:
+        """Return a split as flat images, for a dense network."""
+        known, flat = self.training_rows, self.values.reshape(len(self.values), -1)
+        split = split_examples(known, self.labels[:known], self.test_rows, seed, index)
+        train, validation, test = (
+            Part(Pixels(flat, rows, self.scale, self.shift), self.labels[rows].astype(np.float32))
+            for rows in (split.train, split.validation, split.test)
+        )
+        return Encoded(train, validation, test, len(self.classes), "multiclass", 1.0, 0.0)

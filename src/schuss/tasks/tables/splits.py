@@ -46,11 +46,11 @@ def draw_split(table: Table, seed: int, index: int) -> Split:
 
 
 def split_examples(rows: int, labels: np.ndarray | None, test_rows: int, seed: int, index: int) -> Split:
-    """Split examples that are not a table's. With `test_rows` of their own, they are only cut 80/20."""
+    """Split examples that are not a table's. If `test_rows` follow them, they are only cut 80/20."""
     strata = _strata(labels, np.arange(rows))
     parts = _at_random(np.ones(rows, np.int64), strata, np.random.default_rng([seed, index]))
     if test_rows:
-        return Split(np.flatnonzero(parts != 1), np.flatnonzero(parts == 1), np.arange(test_rows))
+        return Split(np.flatnonzero(parts != 1), np.flatnonzero(parts == 1), rows + np.arange(test_rows))
     return Split(*(np.flatnonzero(parts == part) for part in range(3)))
 
 

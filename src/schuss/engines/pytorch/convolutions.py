@@ -1,0 +1,110 @@
+"""Faster convolutional layers on the CPU, with the same weights and, within rounding, the same results."""
+
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+
+from schuss.engines.pytorch import correlations
+from schuss.kernels import matrices
+
+_NARROW, _MOST_CHANNELS = 16, 32  # with more channels, PyTorch's own convolution fills its vectors
+
+
+def accelerate(model: nn.Module) -> None:
+    """Change how the model's layers lay out their outputs. The weights keep their layout, as optimizers expect."""
+    layers = {nn.Conv2d: _convolve, nn.MaxPool2d: _pool, nn.BatchNorm2d: _normalise}
+    for module in model.modules():
+        if type(module) in layers and "forward" not in vars(module):
+            module.forward = partial(layers[type(module)], module)
+
+
+def _is_narrow(layer: Any, x: Tensor) -> bool:
+    plain = (*layer.stride, *layer.dilation, layer.groups) == (1,) * 5 and layer.padding_mode == "zeros"
+    few = layer.in_channels < _NARROW and layer.out_channels <= _MOST_CHANNELS
+    single = x.dtype == layer.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return plain and few and single and not isinstance(layer.padding, str)
+
+
+def _convolve(layer: Any, x: Tensor) -> Tensor:
+    if x.ndim != 4 or not x.numel() or x.shape[1] != layer.in_channels:
+        return nn.Conv2d.forward(layer, x)
+    fits = all(size >= kernel for size, kernel in zip(x.shape[2:], layer.kernel_size, strict=True))
+    if not fits or not _is_narrow(layer, x):
+        return nn.Conv2d.forward(layer, x.contiguous(memory_format=torch.channels_last))
+    return _Convolution.apply(x, layer.weight, layer.bias, layer.padding).permute(3, 0, 1, 2)
+
+
+def _pool(layer: Any, x: Tensor) -> Any:
+    if x.ndim != 4 or x.stride(0) != 1 or layer.return_indices:
+        return nn.MaxPool2d.forward(layer, x)
+    return nn.MaxPool2d.forward(layer, x.transpose(0, 1)).transpose(0, 1)  # to PyTorch, this is channels-last
+
+
+def _normalise(layer: Any, x: Tensor) -> Tensor:
+    if x.ndim != 4 or x.stride(0) != 1:
+        return nn.BatchNorm2d.forward(layer, x)
+    rows, channels, height, width = x.shape
+    one_image = x.permute(1, 2, 3, 0).reshape(1, channels, height, width * rows)
+    return nn.BatchNorm2d.forward(layer, one_image).view(channels, height, width, rows).permute(3, 0, 1, 2)
+
+
+class _Convolution(torch.autograd.Function):
+    """Takes [batch, channels, height, width] in any layout, and gives [channels, height, width, batch]."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, int]) -> Tensor:
+        images = _padded(_batch_last(x), *padding)
+        context.save_for_backward(images, weight)
+        context.padding = padding
+        return _outputs(images, weight, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, error: Tensor) -> tuple[Tensor | None, ...]:
+        (images, weight), error = context.saved_tensors, _batch_last(error.permute(3, 0, 1, 2))
+        by_x = by_weight = None
+        if context.needs_input_grad[0]:
+            margins = (size - 1 - pad for size, pad in zip(weight.shape[2:], context.padding, strict=True))
+            by_x = _outputs(_padded(error, *margins), weight.transpose(0, 1).flip(2, 3), None).permute(3, 0, 1, 2)
+        if context.needs_input_grad[1]:
+            sums = weight.new_zeros(*weight.shape, correlations.LANES)
+            correlations.routines()[1].ctypes(*_arguments(error, images, sums))
+            by_weight = sums.sum(-1)
+        return by_x, by_weight, error.sum((1, 2, 3)) if context.needs_input_grad[2] else None, None
+
+
+def _batch_last(x: Tensor) -> Tensor:
+    if not x.is_contiguous():
+        return x.permute(1, 2, 3, 0).contiguous()
+    transposed, (_, _, transpose) = x.new_empty(*x.shape[1:], len(x)), matrices.link("float32")
+    transpose.ctypes(transposed.data_ptr(), len(x), x.data_ptr(), len(x), x[0].numel())
+    return transposed
+
+
+def _padded(images: Tensor, rows: int, columns: int) -> Tensor:
+    return functional.pad(images, (0, 0, columns, columns, rows, rows)).contiguous() if rows or columns else images
+
+
+def _outputs(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    height, width = (size - kernel + 1 for size, kernel in zip(images.shape[1:3], weight.shape[2:], strict=True))
+    y, weight = images.new_empty(len(weight), height, width, images.shape[3]), weight.contiguous()
+    bias = weight.new_zeros(len(weight)) if bias is None else bias.contiguous()
+    correlations.routines()[0].ctypes(*_arguments(y, images, weight), bias.data_ptr())
+    return y
+
+
+def _arguments(y: Tensor, images: Tensor, weight: Tensor) -> tuple[int, ...]:
+    offsets = _offsets(images.shape, weight.shape[2:4])
+    addresses = (tensor.data_ptr() for tensor in (y, images, weight, offsets))
+    return *addresses, len(y), offsets.numel(), y.shape[1], y.shape[2:].numel(), images.shape[2:].numel()
+
+
+@lru_cache(64)
+def _offsets(shape: torch.Size, kernel: torch.Size) -> Tensor:
+    """Where each of a kernel's taps lies for the first output. The cache keeps the tensor alive while it is used."""
+    places = torch.arange(shape[:3].numel()).view(shape[:3]) * shape[3]
+    return places[:, : kernel[0], : kernel[1]].contiguous()

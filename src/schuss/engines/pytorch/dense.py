@@ -1,0 +1,74 @@
+"""The compiled engine's dense networks in PyTorch, for optimizers that are not rules."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from schuss.engines.compiled import Cancellation
+from schuss.engines.pytorch import loop
+from schuss.engines.pytorch.devices import CPU, isolated
+from schuss.engines.pytorch.examples import Held, Joined
+from schuss.engines.pytorch.objective import Objective, Recipe
+from schuss.engines.pytorch.single import Single
+from schuss.engines.third_party import ThirdParty
+from schuss.engines.training import Trained, Training
+from schuss.tasks.networks import Layers
+from schuss.tasks.tables import Encoded
+
+_LOSSES = {
+    "binary": lambda outputs, y: functional.binary_cross_entropy_with_logits(outputs[:, 0], y),
+    "multiclass": lambda outputs, y: functional.cross_entropy(outputs, y.long()),
+    "regression": lambda outputs, y: functional.mse_loss(outputs[:, 0], y),
+}
+
+
+def train(
+    data: Encoded,
+    layers: Layers,
+    rule: ThirdParty,
+    settings: Mapping[str, Any],
+    training: Training,
+    seed: int,
+    cancellation: Cancellation,
+    *,
+    dropout: float = 0.0,
+    observed: bool = False,
+) -> Trained:
+    """Do what `compiled.train` does, from the same weights and on the same batches."""
+    rows, held_out = len(data.train.y), len(data.validation.y)
+    examples = Joined(Held((data.train.x, data.train.y)), Held((data.validation.x, data.validation.y)), rows)
+    lesson = loop.Lesson(
+        examples, np.arange(rows), rows + np.arange(held_out), training, seed, observed, CPU, cancellation
+    )
+    with isolated(seed):
+        objective = Objective(Recipe(lambda: _module(layers, dropout), _LOSSES[data.problem], head=data.problem), CPU)
+        [trained] = loop.train(Single(objective, rule, settings), lesson)
+    if trained.weights is None:
+        return trained
+    objective.restore(trained.weights)
+    best = iter(_tensors(objective.model))
+    return replace(trained, weights=[tuple(next(best).numpy() for _ in layer) for layer in layers])
+
+
+def _module(layers: Layers, dropout: float) -> nn.Module:
+    model = nn.Sequential()
+    for at, (matrix, _, *norm) in enumerate(layers, 1):
+        model.append(nn.Linear(matrix.shape[1], len(matrix)))
+        if at < len(layers):
+            model.extend(
+                [nn.ReLU(), *[nn.BatchNorm1d(len(matrix))] * bool(norm), *[nn.Dropout(dropout)] * bool(dropout)]
+            )
+    model.float()
+    for tensor, array in zip(_tensors(model), (array for layer in layers for array in layer), strict=True):
+        tensor.copy_(torch.from_numpy(array))
+    return model
+
+
+def _tensors(model: nn.Module) -> list[torch.Tensor]:
+    """In the order of `Layers`."""
+    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]

@@ -1,0 +1,91 @@
+"""One run, with an ordinary optimizer."""
+
+import inspect
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from schuss import optim
+from schuss.engines.pytorch.loop import Step, statistics_of
+from schuss.engines.pytorch.objective import Checkpoint, Objective
+from schuss.engines.third_party import ThirdParty
+from schuss.optim.batch_norm import fresh_statistics
+from schuss.rules.rule import Rule
+
+
+class Single:
+    size = 1
+
+    def __init__(self, objective: Objective, rule: Rule | ThirdParty, settings: Mapping[str, Any]) -> None:
+        self.objective, self._parameters = objective, list(objective.trained().values())
+        if isinstance(rule, ThirdParty):
+            self._optimizer = rule.cls(self._parameters, **{**rule.fixed, **settings})
+            self._switches = hasattr(self._optimizer, "train") and hasattr(self._optimizer, "eval")
+        else:
+            self._optimizer = optim.create(rule, objective.model, **settings)
+            self._switches = rule.evaluate is not None
+        closure = inspect.signature(self._optimizer.step).parameters.get("closure")
+        self._needs_closure = closure is not None and closure.default is closure.empty
+        self._rates = [group.get("lr") for group in self._optimizer.param_groups]
+        if self._switches:
+            self._optimizer.train()
+
+    def step(self, batch: Any, factor: float, observed: bool, sampled: bool) -> Step:
+        loss, logits = self.objective(batch)
+        if not math.isfinite(loss.item()):
+            return Step(loss.detach(), hopeless=True)
+        self._differentiate(loss)
+        hits = self.objective.hits(logits, batch) if observed else None
+        if self.objective.recipe.schedule:
+            for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+                group["lr"] = rate * factor
+        if not sampled:
+            self._update(batch)
+            return Step(loss.detach(), hits)
+        gradients = _flat(torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters)
+        before = _flat(self._parameters)
+        self._update(batch)
+        return Step(loss.detach(), hits, statistics_of(gradients, _flat(self._parameters) - before))
+
+    def _differentiate(self, loss: Tensor) -> Tensor:
+        for parameter in self._parameters:
+            parameter.grad = None
+        loss.backward()
+        return loss
+
+    def _update(self, batch: Any) -> None:
+        if self._needs_closure:
+            self._optimizer.step(lambda: self._differentiate(self.objective(batch)[0]))
+        else:
+            self._optimizer.step()
+
+    @contextmanager
+    def evaluation(self, batches: Iterable[Any]) -> Iterator[None]:
+        with ExitStack() as undo:
+            undo.callback(self.objective.train)
+            if self._switches:
+                self._optimizer.eval()
+                undo.callback(self._optimizer.train)
+                undo.enter_context(fresh_statistics(self.objective, ({"batch": batch} for batch in batches)))
+            self.objective.eval()
+            yield
+
+    def assess(self, batch: Any) -> Step:
+        loss, logits = self.objective(batch)
+        return Step(loss, self.objective.hits(logits, batch))
+
+    def checkpoint(self, at: int) -> Checkpoint:
+        return self.objective.checkpoint()
+
+    def keep(self, places: np.ndarray) -> None:
+        """There is no other run to drop."""
+
+
+def _flat(tensors: Iterable[Tensor]) -> Tensor:
+    dense = (tensor.detach().to_dense().reshape(-1) for tensor in tensors)
+    return torch.cat([(torch.view_as_real(x).reshape(-1) if x.is_complex() else x).float() for x in dense])
