@@ -62,8 +62,8 @@ def test_a_capped_run_is_validated_often_and_a_long_one_keeps_few_points():
 
 
 def test_a_network_stuck_on_the_majority_class_is_noticed():
-    runner = runner_for("breast-cancer", hidden=(16,) * 5, init="small-uniform")
-    stuck, free = runner.run([run_of(find(name), 0.01) for name in ("sgd", "adam")])
+    runners = (runner_for("breast-cancer", hidden=(16,) * 5, init=init) for init in ("small-uniform", "he"))
+    stuck, free = (runner.run([run_of(find("sgd"), 0.05)])[0] for runner in runners)
     assert (stuck.constant_prediction, free.constant_prediction) == (True, False)
 
 
@@ -71,14 +71,14 @@ def test_a_network_stuck_on_the_majority_class_is_noticed():
     "entry",
     [
         ThirdParty(pytorch_optimizer.SOAP, {"lr": Range(1e-4, 3e-2), "betas[0]": Range(0.8, 0.99, "one-minus")}),
-        ThirdParty(pytorch_optimizer.Prodigy, {"lr": (0.3, 3)}, weight_decay=0.01),
+        ThirdParty(pytorch_optimizer.Prodigy, {"lr": (0.3, 3)}, growth_rate=1.2),
         ThirdParty(torch.optim.LBFGS, max_iter=3, lr=0.1),
     ],
     ids=repr,
 )
 def test_other_optimizers_learn(entry):
     runner = runner_for("wine")
-    [outcome] = runner.run([run_of(entry, training=Training(12, 16))])
+    [outcome] = runner.run([run_of(entry, training=Training(40, 16, 40))])
     assert outcome.error is None
     assert outcome.test_score < 0.4
 
@@ -120,7 +120,7 @@ def test_a_third_party_is_known_by_its_code_and_arguments():
         ((torch.optim.Adam, {"weight_decai": (0.1, 1)}), 'did you mean "weight_decay"'),
         ((torch.optim.Adam, {"betas": (0.1, 1)}), "cannot be searched"),
         ((torch.optim.Adam, {"lr": 0.1}), "must be a Range"),
-        ((torch.optim.Adam, {"lr": (0, 1)}), "log scale"),
+        ((torch.optim.Adam, {"lr": (0, 1)}), "needs 0 < low"),
     ],
 )
 def test_a_wrong_third_party_is_refused(arguments, message):

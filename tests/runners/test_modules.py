@@ -22,6 +22,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from schuss.engines.compiled.batches import epoch_orders
 from schuss.engines.pytorch import sizes
+from schuss.engines.pytorch.stack import Stack
 from schuss.engines.training import Training
 from schuss.errors import InputError
 from schuss.rules.catalogue import CATALOGUE, find
@@ -324,8 +325,6 @@ def stacked(runner, runs):
 
 
 def test_every_rule_stacks():
-    from schuss.engines.pytorch.stack import Stack
-
     runner = runner_for(classifier(), device="cpu")
     objective, batch = runner.plan.workload.build(0, torch.device("cpu")), (X, Y)
     stack = Stack(objective, [(find(name), {"lr": lr}) for name in CATALOGUE for lr in (1e-3, 2e-3)])
@@ -436,6 +435,15 @@ def test_the_digest_follows_code_and_data_but_not_comments(written):
     assert runner_for(written("import torch", "# A remark.\nimport torch")).about.digest == digests[0]
     with pytest.raises(InputError, match="name one of task"):
         runner_for(written().replace(":task", ":tusk"))
+
+
+def test_the_digest_sees_into_a_loss_and_a_closure():
+    def tasks(value):
+        yield classifier(loss=nn.CrossEntropyLoss(torch.tensor([1.0, 1.0, value])))
+        yield classifier(schedule=lambda step, steps: 1 / value)
+        yield classifier(model=lambda: mlp(nn.LeakyReLU(value)))
+
+    assert len({runner_for(task).about.digest for value in (2.0, 3.0, 2.0) for task in tasks(value)}) == 6
 
 
 def test_another_process_needs_no_task_file_and_finds_the_same_digest(written, tmp_path):

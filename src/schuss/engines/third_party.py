@@ -94,8 +94,6 @@ def _range(key: str, span: Any) -> Range:
     found = Range(*span) if isinstance(span, tuple | list) and len(span) == 2 else span
     if not isinstance(found, Range):
         raise InputError(f'the space for "{key}" must be a Range or (low, high), not {span!r}')
-    if found.scale == "log" and min(found.low, found.high) <= 0:
-        raise InputError(f'the range of "{key}" has a log scale and must be above 0; use Range(low, high, "linear")')
     return found
 
 

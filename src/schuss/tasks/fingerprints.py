@@ -2,12 +2,14 @@
 
 import functools
 import os
+import re
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from hashlib import sha256
+from operator import attrgetter
 from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -15,7 +17,16 @@ from typing import Any
 import numpy as np
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, Enum, PurePath, np.generic, np.dtype)
-_BOOKKEEPING = ("__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl")
+_BOOKKEEPING = (
+    "__dict__",
+    "__weakref__",
+    "__module__",
+    "__doc__",
+    "__firstlineno__",
+    "__slotnames__",
+    "_abc_impl",
+    "__annotations__",
+)
 
 
 @functools.cache
@@ -56,9 +67,8 @@ class Fingerprint:
             elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
                 self.add(str(value.dtype), *value.shape)
                 self._hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-            elif isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
-                dense = value.detach().cpu().to_dense().contiguous().reshape(-1)  # type: ignore[attr-defined]
-                self.add(str(dense.dtype), *value.shape, dense.view(sys.modules["torch"].uint8).numpy())  # type: ignore[attr-defined]
+            elif _is_torch(value, "Tensor"):
+                self.add(*_contents(value))
             elif isinstance(value, tuple):
                 self.add(len(value), *value)
             elif id(value) in self._seen:
@@ -84,12 +94,18 @@ class Fingerprint:
             yield value.fget if isinstance(value, property) else value.__func__
         elif isinstance(value, ModuleType | FunctionType | BuiltinFunctionType | type):
             yield from self._code(value)
+        elif not hasattr(value, "__dict__"):
+            yield from (type(value), re.sub(r"0x\w+", "", repr(value)))
         else:
+            yield type(value)
             # An installed class's private attributes hold caches, locks and counters.
             skipped = "_" if is_installed(type(value).__module__) else "__"
-            attributes = getattr(value, "__dict__", {})
-            yield type(value)
-            yield from (item for item in attributes.items() if not item[0].startswith(skipped))
+            attributes = {key: each for key, each in vars(value).items() if not key.startswith(skipped)}
+            if _is_torch(value, "nn.Module"):  # hooks are numbered in the order of the whole process
+                attributes = {key: each for key, each in attributes.items() if "_hooks" not in key}
+                yield from (value._parameters, value._buffers, value._modules)
+                yield from (*value._forward_pre_hooks.values(), *value._forward_hooks.values())
+            yield from attributes.items()
 
     def _code(self, value: Any) -> Iterator[Any]:
         module = value.__name__ if isinstance(value, ModuleType) else value.__module__
@@ -111,6 +127,20 @@ class Fingerprint:
                 yield each
                 if isinstance(each, ModuleType) and not is_installed(each.__name__):
                     yield from (vars(each)[name] for name in names if name in vars(each))
+
+
+def _is_torch(value: Any, name: str) -> bool:
+    """Whether it is of a class of PyTorch's, which is not imported for the question."""
+    return "torch" in sys.modules and isinstance(value, attrgetter(name)(sys.modules["torch"]))
+
+
+def _contents(tensor: Any) -> tuple[Any, ...]:
+    import torch
+
+    if torch.nn.parameter.is_lazy(tensor):
+        return ()
+    data = tensor.detach().cpu().to_dense().reshape(-1).contiguous().view(torch.uint8).numpy()
+    return str(tensor.dtype), tuple(tensor.shape), tensor.requires_grad, data
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -1,15 +1,13 @@
 """A user's own PyTorch model, loss and data."""
 
 import inspect
-import runpy
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from schuss.errors import InputError, suggestion
-from schuss.tasks.tracebacks import described
+from schuss.errors import InputError
+from schuss.tasks.user_files import run_file
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,19 +63,8 @@ def _require_call(name: str, function: Any, arguments: int, words: str) -> None:
 
 
 def load_task(path: Path, name: str) -> Task:
-    """Run a Python file, as `python` would but for `__name__`, and return the task of that name."""
-    if not path.is_file():
-        raise InputError(f'no file "{path}"{suggestion(str(path), map(str, path.parent.glob("*.py")))}')
-    # The folder stays on the path, since the task may import its neighbours only when it runs.
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.insert(0, folder)
-    try:
-        # No module of this name remains, so its classes are pickled with their code.
-        names = runpy.run_path(str(path), run_name="schuss_task")
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{path} raised an error:\n{described(error)}") from error
+    """Return the task of that name in a Python file, or without a name its only task."""
+    names = run_file(path)
     tasks = [key for key, value in names.items() if isinstance(value, Task)]
     if not name and len(tasks) == 1:
         name = tasks[0]

@@ -20,6 +20,10 @@ def accelerate(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) in layers and "forward" not in vars(module):
             module.forward = partial(layers[type(module)], module)
+    for chain in [module for module in model.modules() if type(module) is nn.Sequential]:
+        for at in range(len(chain) - 1):
+            if (type(chain[at]), type(chain[at + 1])) == (nn.ReLU, nn.MaxPool2d):  # the same, on fewer values
+                chain[at], chain[at + 1] = chain[at + 1], nn.ReLU()
 
 
 def _is_narrow(layer: Any, x: Tensor) -> bool:

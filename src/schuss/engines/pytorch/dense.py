@@ -63,7 +63,6 @@ def _module(layers: Layers, dropout: float) -> nn.Module:
             model.extend(
                 [nn.ReLU(), *[nn.BatchNorm1d(len(matrix))] * bool(norm), *[nn.Dropout(dropout)] * bool(dropout)]
             )
-    model.float()
     for tensor, array in zip(_tensors(model), (array for layer in layers for array in layer), strict=True):
         tensor.copy_(torch.from_numpy(array))
     return model

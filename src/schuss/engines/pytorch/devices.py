@@ -42,16 +42,18 @@ def reseed(seed: int, device: torch.device) -> None:
 
 
 @contextmanager
-def isolated(seed: int, device: torch.device = CPU) -> Iterator[None]:
+def isolated(seed: int, device: torch.device = CPU, dtype: torch.dtype = torch.float32) -> Iterator[None]:
     """Hold the global generators and compute on one thread, so that results follow from the seed alone."""
     with _TURN, ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         undo.callback(torch.set_flush_denormal, bool(np.float32(1e-38) / np.float32(100) == 0))
         gpus = range(torch.cuda.device_count()) if device.type == "cuda" else ()
         undo.enter_context(torch.random.fork_rng(gpus))
         undo.enter_context(torch.enable_grad())
+        torch.set_default_dtype(dtype)
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)
         reseed(seed, device)

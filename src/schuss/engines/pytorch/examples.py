@@ -78,7 +78,9 @@ def _selector(array: np.ndarray | Tensor | Pixels, device: torch.device) -> Call
     if isinstance(array, Pixels):
         pixels, rows = _selector(array.values, device), _selector(array.rows, device)
         return lambda index: pixels(rows(index)).float().mul_(array.scale).add_(array.shift)
-    tensor = torch.as_tensor(array if torch.is_tensor(array) else np.require(array, requirements="W"), device=device)
+    tensor = torch.as_tensor(
+        array if torch.is_tensor(array) else np.require(array, requirements=("A", "W")), device=device
+    )
     return lambda index: tensor.index_select(0, index)
 
 
@@ -150,7 +152,9 @@ def _read_arrays(name: str, data: Any, single: bool, fingerprint: Fingerprint) -
         if isinstance(values, Pixels):
             return values
         try:
-            tensor = values if torch.is_tensor(values) else torch.from_numpy(np.require(values, requirements="CW"))
+            tensor = (
+                values if torch.is_tensor(values) else torch.from_numpy(np.require(values, requirements=("C", "W")))
+            )
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must hold arrays of numbers ({error})") from None
         tensor = _converted(tensor.detach(), CPU, single).contiguous()
@@ -178,7 +182,9 @@ def _read_dataset(name: str, fetched: Fetched, fingerprint: Fingerprint) -> Read
     chunks = np.array_split(np.arange(rows), -(-rows // _CHUNK))
     repeatable = Fingerprint(take(chunks[0])).digest == Fingerprint(take(chunks[0])).digest
     reseed(0, CPU)
-    untouched, holdable, held, targets = generators(), repeatable and not hasattr(fetched.dataset, "collate_fn"), [], []
+    untouched, holdable = generators(), repeatable and not hasattr(fetched.dataset, "collate_fn")
+    held: list[Any] = []
+    targets = []
     for chunk in chunks:
         batch = fetched.take(chunk, CPU)
         arrays = arrays_of(batch)

@@ -121,7 +121,7 @@ def _fitting(recipe: Recipe, batch: Any, fingerprint: Fingerprint) -> Objective:
                 warnings.filterwarnings("error", "Using a target size")  # the loss would compare all pairs of rows
                 reseed(0, CPU)
                 objective = Objective(replace(recipe, passing=passing, wants_logits=wants_logits), CPU, batch)
-                start = Fingerprint(list(objective.named_modules()), list(objective.state_dict().items()))
+                start = Fingerprint(objective.model)
                 loss = objective(batch)[0]
         except Exception as error:
             failures.append(error)
@@ -198,4 +198,4 @@ def _survives_acceleration(recipe: Recipe, batch: Any) -> bool:
         objective.train()(batch)[0].backward()
     except Exception:
         return False
-    return torch.allclose(*losses, rtol=1e-4)
+    return torch.allclose(losses[0], losses[1], rtol=1e-4)

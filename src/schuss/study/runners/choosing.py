@@ -1,7 +1,6 @@
 """From a source and a user's options to the runner that suits them."""
 
 import os
-import re
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -22,8 +21,7 @@ from schuss.tasks.images.pixels import Pixels
 from schuss.tasks.networks import Dense
 from schuss.tasks.tables import Encoded, Table, draw_split, encode, load_table
 from schuss.tasks.task import Task, load_task
-
-_SCRIPT = re.compile(r"(.+\.py)(?::(\w*))?")
+from schuss.tasks.user_files import REFERENCE
 
 
 def runner_for(
@@ -53,7 +51,7 @@ def runner_for(
     if text in IMAGE_TASKS and not Path(text).is_file():
         _refuse(text, "tables", reading)
         return _image_runner(text, hidden, init, metric, seed, device)
-    if (script := _SCRIPT.fullmatch(text)) or isinstance(source, Task):
+    if (script := REFERENCE.fullmatch(text)) or isinstance(source, Task):
         _refuse("a Task", "tables", {**reading, "hidden": hidden is not None, "init": init})
         require("torch", "a Task")
         from schuss.study.runners.modules import ModuleRunner, plan_for

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -46,6 +46,8 @@ class Plan:
     batch_size: int
     seed: int
     device: torch.device
+    dtype: torch.dtype
+    """PyTorch's default, which a task's file may have set and a worker would not know."""
     modules: frozenset[str]
     """The user's own, which a worker on another machine cannot import."""
 
@@ -84,7 +86,8 @@ class ModuleRunner:
         if not self.plan.workload.standard:
             return {}
         examiner = self._examiner(split, Training(batch_size=self.plan.batch_size), 0, False)
-        with isolated(0, self.plan.device), blaming("metric"):
+        turn = isolated(0, self.plan.device, self.plan.dtype) if self.plan.scoring.function else nullcontext()
+        with turn, blaming("metric"):
             score = examiner.score(None, self._split(split).test)
         return {"constant": score} if math.isfinite(score) else {}
 
@@ -126,7 +129,7 @@ class ModuleRunner:
         if len(group) > 1 and not shared:
             return [outcome for run in group for outcome in self._run_here([run])]
         examiner = self._examiner(first.split, first.training, first.seed, first.final)
-        with isolated(first.seed, self.plan.device):
+        with isolated(first.seed, self.plan.device, self.plan.dtype):
             try:
                 return self._attempt(group, examiner)
             except Exception as error:
@@ -180,7 +183,7 @@ def _rebuilt(payload: bytes, arrays: Sequence[np.ndarray]) -> ModuleRunner:
 def plan_for(task: Task, name: str, metric: str | None, seed: int, device_name: str | None) -> Plan:
     """Check a task, and work out how to run it."""
     device, fingerprint = choose_device(device_name), Fingerprint(REVISION, torch.__version__, seed)
-    with isolated(0, device):
+    with isolated(0, device, dtype := torch.get_default_dtype()):
         workload = inspect_task(task, fingerprint)
         scoring = scoring_for(workload, metric or task.metric)
         with blaming("model"):
@@ -206,4 +209,4 @@ def plan_for(task: Task, name: str, metric: str | None, seed: int, device_name: 
         digest=fingerprint.digest,
     )
     modules = frozenset(fingerprint.modules)
-    return Plan(about, workload, scoring, sizes, stackable, Training.batch_size, seed, device, modules)
+    return Plan(about, workload, scoring, sizes, stackable, Training.batch_size, seed, device, dtype, modules)
