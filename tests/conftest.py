@@ -20,6 +20,13 @@ def real_table():
     return find
 
 
+@pytest.fixture(autouse=True)
+def studies(tmp_path, monkeypatch):
+    """Each test has its own default folder for studies."""
+    monkeypatch.setenv("SCHUSS_STUDIES", str(tmp_path / "studies"))
+    return tmp_path / "studies"
+
+
 @pytest.fixture
 def unwritable_install(tmp_path):
     """The environment of a process that imports a copy of Schuss and can write no cache anywhere."""

@@ -7,15 +7,30 @@ if TYPE_CHECKING:
     from schuss import keras as keras
     from schuss import optax as optax
     from schuss import optim as optim
-    from schuss.api import Result, compare
+    from schuss.api import compare, load
+    from schuss.engines.third_party import ThirdParty
     from schuss.errors import InputError
+    from schuss.result import Result
     from schuss.rules import ops
     from schuss.rules.catalogue import variant
     from schuss.rules.definition import rule
     from schuss.rules.histories import History
     from schuss.rules.spaces import Range
+    from schuss.tasks.task import Task
 
-__all__ = ["History", "InputError", "Range", "Result", "compare", "ops", "rule", "variant"]
+__all__ = [
+    "History",
+    "InputError",
+    "Range",
+    "Result",
+    "Task",
+    "ThirdParty",
+    "compare",
+    "load",
+    "ops",
+    "rule",
+    "variant",
+]
 
 # Names load on first use, so that `import schuss` waits for neither Numba nor pandas nor PyTorch.
 _MODULES = {"keras": "keras", "optax": "optax", "optim": "optim", "ops": "rules.ops"}
@@ -23,7 +38,10 @@ _HOMES = {
     "History": "rules.histories",
     "InputError": "errors",
     "Range": "rules.spaces",
-    "Result": "api",
+    "Result": "result",
+    "Task": "tasks.task",
+    "ThirdParty": "engines.third_party",
+    "load": "api",
     "compare": "api",
     "rule": "rules.definition",
     "variant": "rules.catalogue",

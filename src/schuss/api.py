@@ -1,111 +1,144 @@
-"""`compare` and its result."""
+"""`compare`, from a source to a stored study and its result."""
 
-from collections.abc import Iterable
-from io import StringIO
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import joblib
-import pandas as pd
 
-from schuss import options
-from schuss.engines.training import Training
-from schuss.report import terminal
-from schuss.report.console import console, progress_bar
-from schuss.report.summary import Summary
+from schuss.errors import InputError
+from schuss.options import optional_number, whole_number
+from schuss.report import words
+from schuss.report.console import console, progress_bar, visible
+from schuss.report.files import write_report
+from schuss.result import Result
+from schuss.study.budget import RACE_SHARE, Plan, Wishes, expected_seconds, plan_for
 from schuss.study.comparison import measure
-from schuss.study.field import field_of
-from schuss.study.metrics import metric_for
-from schuss.study.protocol import Protocol
-from schuss.study.table_runner import TableRunner
-from schuss.study.verdict import judge
-from schuss.tasks.networks import Dense
-from schuss.tasks.tables import load_table
-
-
-class Result:
-    """What a comparison found. Printing it shows what the command would."""
-
-    def __init__(self, summary: Summary) -> None:
-        self.summary = summary
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """The ranking, best first: one row for each optimizer."""
-        return pd.DataFrame(
-            {
-                "optimizer": standing.entry.label,
-                "score": standing.score,
-                "gain_low": standing.gain.low,
-                "gain": standing.gain.estimate,
-                "gain_high": standing.gain.high,
-                "tied_with_best": standing.tied_with_best,
-                "diverged": standing.diverged,
-                "params": dict(standing.params),
-            }
-            for standing in self.summary.verdict.ranking
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything, as `schuss compare --json` prints it."""
-        return self.summary.to_dict()
-
-    def __repr__(self) -> str:
-        text = StringIO()
-        terminal.show(self.summary, console(file=text, force_terminal=False, force_jupyter=False))
-        return text.getvalue()
+from schuss.study.execution import Executor, local_executor
+from schuss.study.field import digest_of, field_of
+from schuss.study.ledger import Ledger
+from schuss.study.runners import About, Runner, runner_for
+from schuss.study.runs import Run
+from schuss.study.store import load_study, study_folder
 
 
 def compare(
     source: Any,
     target: str | int | None = None,
     *,
-    optimizers: str | Iterable[str] | None = None,
-    trials: int = Protocol.trials,
-    splits: int = Protocol.splits,
-    seeds: int = Protocol.seeds,
-    epochs: int = Training.epochs,
-    batch_size: int = Training.batch_size,
-    hidden: str | int | Iterable[int] = Dense.hidden,
-    init: str = Dense.init,
+    optimizers: Any = None,
+    trials: int | None = None,
+    splits: int | None = None,
+    seeds: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    minutes: float | None = None,
+    hidden: str | int | Iterable[int] | None = None,
+    init: str | None = None,
     metric: str | None = None,
-    seed: int = Protocol.seed,
+    seed: int = 0,
     jobs: int | None = None,
+    device: str | None = None,
+    scheduler: Any = None,
+    out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     **reading: Any,
 ) -> Result:
-    """Tune optimizers on a table, repeat that over splits and seeds, and rank them.
+    """Tune optimizers on a task, repeat that over splits and seeds, and rank them.
+
+    On an expensive task, those of `splits`, `seeds`, `epochs` and `batch_size` that are not given are scaled to fit.
 
     Args:
-        source: A file's path, a DataFrame, a tuple (X, y), or the name of a built-in data set.
-        target: The column to predict.
-        optimizers: Names from `schuss list`, `LABEL=NAME`, or the groups "default", "thesis" and "all".
-        trials: Settings tried for each optimizer on each split. With 1, only the defaults are.
-        splits: How often the rows are divided anew and the whole search is repeated.
-        seeds: Fresh runs of each best setting, which are scored on the test rows.
-        epochs: The most that a run trains. It stops earlier when the validation loss stops falling.
+        source: A table (a path, a DataFrame, a tuple (X, y)), a `Task`, "file.py:name", or a built-in task's name.
+        target: A table's column to predict.
+        optimizers: Names from `schuss list`, `LABEL=NAME`, the groups "default", "thesis" and "all", your own rules,
+            and optimizer classes or `ThirdParty` entries: one, several, or a mapping from labels.
+        trials: Settings tried for each optimizer on each split (12). With 1, only the defaults are.
+        splits: How often the rows are divided anew and the whole search is repeated (10).
+        seeds: Fresh runs of each best setting, which are scored on the test rows (3).
+        epochs: The most that a run trains (200). It stops earlier when the validation loss stops falling.
         batch_size: Rows in a step.
-        hidden: The widths of the network's hidden layers.
-        init: The initial weights: "fan-in", "glorot", "he" or "small-uniform".
+        minutes: The time that the plan aims at, for 14 optimizers on two cores; `inf` for the full protocol.
+        hidden: The widths of a dense network's hidden layers (64, 64).
+        init: A dense network's initial weights: "fan-in", "glorot", "he" or "small-uniform".
         metric: The test score: "log_loss", "accuracy" or "auc" for classes, else "mse" or "mae".
         seed: The same seed gives the same result.
         jobs: How many runs go at once; by default one for each core. It never changes the result.
-        progress: Whether to draw a progress bar when standard error is a terminal or a notebook.
-        **reading: How to read the table, such as `ignore=["Ticket"]`: the options of `load_table`.
+        device: Where a PyTorch model trains; by default on the GPU if there is one.
+        scheduler: A Dask scheduler's address, or a Dask `Client`, whose workers carry out the runs.
+        out: The study's folder; by default one in `schuss-studies`. A study that is there already is resumed.
+        progress: Whether to print the plan and draw a progress bar, on standard error.
+        **reading: How to read a table, such as `ignore=["Ticket"]`: the options of `load_table`.
 
     Raises:
-        InputError: If the source or an option cannot be used.
+        InputError: If the source or an option cannot be used, or the task fails in every run.
     """
-    whole = options.whole_number
     field = field_of(optimizers)
-    protocol = Protocol(whole("trials", trials), whole("splits", splits), whole("seeds", seeds), whole("seed", seed))
-    training = Training(whole("epochs", epochs), whole("batch-size", batch_size))
-    network = options.network(hidden, init)
-    threads = joblib.cpu_count() if jobs is None else whole("jobs", jobs)
-    table = load_table(source, target=target, **reading)
-    scoring = metric_for(table.problem, metric)
+    for entry in field:
+        digest_of(entry.rule)  # a rule that cannot be compiled fails before anything is read or written
+    counts = {"trials": trials, "splits": splits, "seeds": seeds, "epochs": epochs, "batch_size": batch_size}
+    if minutes is not None and not (isinstance(minutes, int | float) and minutes > 0):
+        raise InputError(f"--minutes takes a number above 0, or inf, not {minutes!r}")
+    given = {name: optional_number(name, value) for name, value in counts.items()}
+    wishes = Wishes(**given, minutes=minutes, seed=whole_number("seed", seed))
+    cores = optional_number("jobs", jobs) or joblib.cpu_count()
+    runner = runner_for(
+        source, target=target, hidden=hidden, init=init, metric=metric, seed=wishes.seed, device=device, **reading
+    )
+    plan = plan_for(wishes, runner.cost)
+    identity = _identity(runner.about, plan)
+    folder = _usual_folder(runner.about, identity) if out is None else Path(out).expanduser()
+    say = _speaker(progress)
 
-    runner = TableRunner(table, network, training, scoring, protocol.seed)
-    with progress_bar(progress) as on_progress:
-        measurements = measure(runner, field, protocol, threads, on_progress)
-    verdict = judge(measurements, scoring.higher_is_better)
-    return Result(Summary(table, network, training, protocol, scoring, verdict, measurements.runs, measurements.steps))
+    with _executor(runner, scheduler, cores) as executor, study_folder(folder, identity) as store:
+        expected = expected_seconds(plan, runner.cost, len(field), executor.workers)
+        say(f"Plan: optimizers {len(field)}, {words.plan_words(plan)}.")
+        say(f"Expected time: about {words.duration(max(expected, 2))}, as judged for {executor.workers} CPU cores.")
+        say(f"Folder: {folder}" + (f" (resuming from {stored:,} stored runs)" if (stored := store.count()) else ""))
+        with progress_bar(progress, plan.full_runs(len(field))) as advance:
+
+            def on_done(run: Run, is_new: bool) -> None:
+                advance(1 if run.training == plan.training else 1 / RACE_SHARE, is_new)
+
+            study = measure(Ledger(runner, executor, store, on_done), field, plan)
+        store.save_fact("study", study)
+        result = Result(study, folder, {entry.label: entry.rule for entry in field})
+        say(f"Report: {write_report(study, result.verdict, folder)}")
+    return result
+
+
+def load(folder: str | os.PathLike[str]) -> Result:
+    """Open the result of a finished study. No code from the folder runs, and the task's data is not needed."""
+    path = Path(folder).expanduser()
+    return Result(load_study(path), path)
+
+
+def _speaker(shown: bool) -> Callable[[str], None]:
+    screen = console(stderr=True, quiet=not shown, soft_wrap=True)
+    return lambda text: screen.print(visible(text))
+
+
+def _executor(runner: Runner, scheduler: Any, cores: int) -> AbstractContextManager[Executor]:
+    if scheduler is None:
+        return local_executor(runner, cores)
+    from schuss.study.cluster import cluster_executor
+
+    return cluster_executor(runner, scheduler)
+
+
+def _identity(about: About, plan: Plan) -> dict[str, Any]:
+    """What makes a study the same study: everything but its optimizers. The keys appear in messages."""
+    budget = {name.replace("_", " "): value for name, value in (asdict(plan) | asdict(plan.training)).items()}
+    del budget["training"]
+    return {"task (data, model, metric or seed)": about.digest, **budget}
+
+
+def _usual_folder(about: About, identity: dict[str, Any]) -> Path:
+    name = re.sub(r"[^\w-]+", "-", Path(about.name).stem).strip("-")[:40]
+    digest = sha256(repr(identity).encode()).hexdigest()[:8]
+    return Path(os.environ.get("SCHUSS_STUDIES") or "schuss-studies") / f"{name or 'study'}-{digest}"

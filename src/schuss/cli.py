@@ -4,12 +4,15 @@ import csv
 import json
 import sys
 import time
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from schuss.errors import InputError
+
+if TYPE_CHECKING:
+    from schuss.result import Result
 
 app = typer.Typer(
     help="Which optimizer should I use, with which settings, and how sure can I be?",
@@ -37,19 +40,23 @@ def _text(metavar: str, help: str) -> Any:
 @app.command()
 def compare(
     context: typer.Context,
-    source: Annotated[str, Argument(help="A table file, or breast-cancer, diabetes, digits, iris or wine.")],
+    source: Annotated[str, Argument(help="A table file, file.py:name for a Task, or a built-in task.")],
     target: Annotated[Text, _text("COLUMN", "The column to predict: its name, or its position from 1.")] = None,
-    optimizers: Annotated[Text, _text("NAME,...", "Names, LABEL=NAME, or the groups default, thesis and all.")] = None,
+    optimizers: Annotated[Text, _text("NAME,...", "Names, LABEL=NAME, file.py:name, default, thesis, all.")] = None,
     trials: Annotated[Count, _count("Settings tried for each optimizer and split (12); 1 tries the defaults.")] = None,
     splits: Annotated[Count, _count("Splits of the rows, each with its own search (10).")] = None,
     seeds: Annotated[Count, _count("Fresh runs of each best setting (3).")] = None,
     epochs: Annotated[Count, _count("The most that a run trains (200).")] = None,
-    batch_size: Annotated[Count, _count("Rows in a step (32).")] = None,
+    batch_size: Annotated[Count, _count("Rows in a step (32 for a table).")] = None,
+    minutes: Annotated[float | None, _count("The time to plan for on two cores; inf for the full protocol.")] = None,
     hidden: Annotated[Text, _text("WIDTH,...", "The hidden layers (64,64), or none.")] = None,
     init: Annotated[Text, _text("NAME", "Initial weights: fan-in (default), glorot, he or small-uniform.")] = None,
     metric: Annotated[Text, _text("NAME", "The test score: log_loss, accuracy, auc; or mse, mae.")] = None,
     seed: Annotated[Count, _count("The same seed gives the same output (0).")] = None,
     jobs: Annotated[Count, _count("Runs at once (one for each core).")] = None,
+    device: Annotated[Text, _text("D", "Where a PyTorch model trains (the GPU, if there is one).")] = None,
+    scheduler: Annotated[Text, _text("ADDRESS", "A Dask scheduler, whose workers carry out the runs.")] = None,
+    out: Annotated[Text, _text("DIR", "The study's folder (in schuss-studies). A study in it is resumed.")] = None,
     as_json: AsJson = False,
     ignore: Annotated[Text, _text("COLUMN,...", "Columns to leave out.")] = None,
     numbers: Annotated[Text, _text("COLUMN,...", "Columns to use as numbers.")] = None,
@@ -65,21 +72,30 @@ def compare(
     missing: Annotated[Text, _text("WORD,...", "Further words that stand for a missing value.")] = None,
 ) -> None:
     # fmt: on
-    """Tune and rank optimizers on a table, and recommend one."""
+    """Tune and rank optimizers on a table or a PyTorch model, and recommend one.
+
+    The built-in tasks are the tables breast-cancer, diabetes, digits, iris and wine, and the images mnist,
+    fashion-mnist and cifar10, each with -linear, -mlp or -cnn.
+    """
     started = time.perf_counter()
     from schuss import api
-    from schuss.report import terminal
-    from schuss.report.console import console
 
     given: dict[str, Any] = context.params | {"time": time_column, "time_column": None, "as_json": None}
     given = {name: value for name, value in given.items() if value is not None}
     given |= {name: next(csv.reader([given[name]], skipinitialspace=True)) for name in _LISTS if name in given}
-    result = api.compare(**given)
-    if as_json:
-        _print_json(result.to_dict())
-    else:
-        terminal.show(result.summary, console())
+    _show(api.compare(**given), as_json)
     print(f"Finished in {time.perf_counter() - started:.1f} s.", file=sys.stderr)
+
+
+@app.command()
+def report(folder: Annotated[str, Argument(metavar="DIR", help="A study's folder.")], as_json: AsJson = False) -> None:
+    """Show a finished study again, and rebuild its page and its CSV."""
+    from schuss import api
+    from schuss.report.files import write_report
+
+    result = api.load(folder)
+    _show(result, as_json)
+    print(f"Report: {write_report(result.study, result.verdict, result.folder)}", file=sys.stderr)
 
 
 @app.command("list")
@@ -92,6 +108,16 @@ def list_optimizers(as_json: AsJson = False) -> None:
         _print_json(listing.catalogue_entries())
     else:
         listing.show_catalogue(console())
+
+
+def _show(result: "Result", as_json: bool) -> None:
+    from schuss.report import terminal
+    from schuss.report.console import console
+
+    if as_json:
+        _print_json(result.to_dict())
+    else:
+        terminal.show(result.study, result.verdict, console())
 
 
 def _print_json(value: Any) -> None:

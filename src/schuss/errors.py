@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Something the user gave cannot be used. The message says what was found, where, and what to do."""
 
 
+class TaskError(InputError):
+    """The user's model, loss or optimizer fails in every run. The message ends with its traceback."""
+
+
 class MissingExtra(InputError, ImportError):
     """A feature needs a library that is not installed."""
 

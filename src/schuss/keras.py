@@ -68,7 +68,8 @@ class Optimizer(keras.optimizers.Optimizer):
                 if program and ops.convert_to_numpy(self._started[at]):
                     trained.append((variable, weight := ops.copy(_value(variable))))
                     state = {name: _value(value) for name, value in self._state(variable).items()}
-                    variable.assign(self._portable.run(program, weight, None, state)[0])
+                    # A copy, because JAX's trainer frees the weights' buffers, and this one may be the state's.
+                    variable.assign(ops.copy(self._portable.run(program, weight, None, state)[0]))
             yield
         finally:
             for variable, weight in trained:

@@ -28,6 +28,10 @@ def whole_number(option: str, value: Any) -> int:
     return int(value)
 
 
+def optional_number(option: str, value: Any) -> int | None:
+    return None if value is None else whole_number(option.replace("_", "-"), value)
+
+
 def network(hidden: str | int | Iterable[int], init: str) -> Dense:
     """`hidden` is "64,64" or a sequence of widths. Without any, the model is linear."""
     if init not in INITIALISATIONS:

@@ -41,13 +41,15 @@ def test_prints_the_ranking_the_baselines_and_the_code(command):
     for words in ("90 rows", "95% interval", "schedule-free", "gradient boosting", "optimizer = schuss.optim."):
         assert words in output
     assert "category: [red]Sex\\x1b[2J" in output
-    assert errors.startswith("Finished in")
+    assert [line.split()[0] for line in errors.splitlines()] == ["Plan:", "Expected", "Folder:", "Report:", "Finished"]
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]])
 def test_the_output_depends_on_the_seed_and_not_on_the_jobs(command, form):
     def output(*options):
-        return command("compare", "train.csv", "--target", "Survived", *QUICK, *form, *options)[1]
+        return command(
+            "compare", "train.csv", "--target", "Survived", *QUICK, *form, *options, "--out", "study" + "".join(options)
+        )[1]
 
     assert output("--jobs", "1") == output("--jobs", "2") == output("--jobs", "7") != output("--seed", "1")
 
@@ -57,7 +59,7 @@ def test_json_is_what_python_gives(command):
     found = json.loads(command("compare", "train.csv", "--target", "Survived", "--ignore", "2", *QUICK, *options)[1])
     result = schuss.compare(
         "train.csv", "Survived", optimizers=["mine=lp-adam", "sgd"], metric="auc", init="he", batch_size=9,
-        ignore=[2], trials=4, splits=3, seeds=2, epochs=8, hidden=[8, 8],
+        ignore=[2], trials=4, splits=3, seeds=2, epochs=8, hidden=[8, 8], out="again",
     )  # fmt: skip
     assert found == result.to_dict()
     assert found.keys() >= {"problem", "rows", "metric", "runs", "steps", "columns", "reference", "baselines"}
@@ -92,6 +94,9 @@ def test_json_is_what_python_gives(command):
         ("iris --hidden 0", "--hidden"),
         ("iris --hidden 90000,90000", "--hidden allows at most"),
         ("iris --init xavier", "fan-in, glorot, he, small-uniform"),
+        ("iris --minutes 0", "--minutes"),
+        ("iris --optimizers absent.py:rule", 'no file "absent.py"'),
+        ("iris --out train.csv", "cannot make the folder"),
         ("iris --metric mse", "log_loss, accuracy, auc"),
     ],
 )
@@ -99,6 +104,17 @@ def test_a_mistake_gives_one_message_and_status_2(command, arguments, message):
     status, output, errors = command("compare", *arguments.split())
     assert (status, output, errors.count("Error:")) == (2, "", 1)
     assert message in errors
+
+
+def test_report_shows_a_study_again_and_rebuilds_its_files(command, tmp_path):
+    _, output, _ = command("compare", "train.csv", "--target", "Survived", "--out", "here", *QUICK)
+    files = {path: path.read_bytes() for path in (tmp_path / "here" / name for name in ("report.html", "ranking.csv"))}
+    for path in [*files, tmp_path / "train.csv"]:
+        path.unlink()
+    assert command("report", "here")[:2] == (0, output)
+    assert {path: path.read_bytes() for path in files} == files
+    status, _, errors = command("report", ".")
+    assert (status, errors) == (2, "Error: . is not a study's folder: it has no study.sqlite\n")
 
 
 def test_list_shows_every_optimizer(command):

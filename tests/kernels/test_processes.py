@@ -10,8 +10,9 @@ import pytest
 import schuss
 
 COMPARE = """
-import sys, schuss
-result = schuss.compare("iris", optimizers="lp-adam,muon", trials=1, splits=2, seeds=1, epochs=3)
+import sys, tempfile, schuss
+folder = tempfile.TemporaryDirectory()
+result = schuss.compare("iris", optimizers="lp-adam,muon", trials=1, splits=2, seeds=1, epochs=3, out=folder.name)
 assert "torch" not in sys.modules
 print(schuss.__file__, result.table.score.sum())
 """

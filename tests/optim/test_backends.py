@@ -96,15 +96,32 @@ def test_another_device_takes_plain_tensor_code(name):
     assert all(value.is_meta or not value.ndim for value in optimizer.state[weight].values())
 
 
-@pytest.mark.parametrize("shape", [(700, 530), (520, 600)])
-def test_large_matrices_take_torch_s_products_and_follow_float64(shape):
-    (weights, optimizer), exact = build("muon", [shape]), parameters([shape], torch.float64)
+@pytest.mark.parametrize("shape", [(700, 530), (520, 600), (130, 800)])
+@pytest.mark.parametrize("backend", ["fused", "plain"])
+def test_large_matrices_take_torch_s_products_and_follow_the_singular_values(shape, backend):
+    (weights, optimizer), exact = build("muon", [shape], backend=backend), parameters([shape], torch.float64)
     take_steps(weights, optimizer, 1)
     u, s, vt = torch.linalg.svd(weights[0].grad.double(), full_matrices=False)
     s = s / s.norm()
     for _ in range(5):
         s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
     expected = exact[0] * (1 - 1e-4) - 1e-3 * max(1, shape[0] / shape[1]) ** 0.5 * (u * s) @ vt
-    assert optimizer.backends[weights[0]] == "plain"
+    assert optimizer.backends[weights[0]] == backend
     assert (weights[0] - expected).norm() < 0.03 * (expected - exact[0]).norm()
-    assert_same_moves(take_steps(*build("muon", [shape], torch.float64), 1), [expected], exact, 1e-9)
+    assert_same_moves(take_steps(*build("muon", [shape], torch.float64, backend), 1), [expected], exact, 1e-9)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.bfloat16, 0.1)])
+def test_large_and_small_matrices_in_one_step_agree_with_plain_code(dtype, tolerance):
+    def run(backend):
+        weights, optimizer = build("muon", shapes, dtype, backend, lr=0.5)
+        weights[2].data = weights[2].data.contiguous(memory_format=torch.channels_last)
+        for step in range(3):
+            give_gradients(weights, step)
+            weights[2].grad = weights[2].grad.contiguous(memory_format=torch.channels_last)
+            optimizer.step()
+        assert set(optimizer.backends.values()) == {backend}
+        return weights
+
+    shapes = [(300, 200), (7,), (128, 64, 3, 3), (9, 20)]
+    assert_same_moves(run("fused"), run("plain"), parameters(shapes), tolerance)

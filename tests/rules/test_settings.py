@@ -3,7 +3,7 @@ import pytest
 from schuss import InputError
 from schuss.rules.catalogue import CATALOGUE, find
 from schuss.rules.recording import record
-from schuss.study.runs import settings_at
+from schuss.rules.spaces import settings_at
 
 
 @pytest.mark.parametrize(
@@ -40,5 +40,5 @@ def test_numbers_do_not_specialise_a_rule_but_flags_do():
 @pytest.mark.parametrize("rule", CATALOGUE.values(), ids=CATALOGUE)
 def test_both_ends_of_every_search_range_are_valid(rule):
     for key, span in rule.space.items():
-        ends = [rule.configure(settings_at(rule, ((key, span.at(at)),))).numbers[key] for at in (0, 1)]
+        ends = [rule.configure(settings_at(rule.defaults, ((key, span.at(at)),))).numbers[key] for at in (0, 1)]
         assert ends == pytest.approx([span.low, span.high])

@@ -1,25 +1,19 @@
 """Whole comparisons, on real runs."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.datasets import load_diabetes, make_classification
 
 import schuss
-from schuss.engines.training import Training
-from schuss.report.words import why
 from schuss.rules.catalogue import find
-from schuss.rules.settings import Setting
-from schuss.study.comparison import measure
-from schuss.study.field import DEFAULT_FIELD, Entry, field_of
-from schuss.study.metrics import METRICS
-from schuss.study.protocol import Protocol
+from schuss.study.field import DEFAULT_FIELD
+from schuss.study.runners.dense import DenseRunner
 from schuss.study.selection import pick
-from schuss.study.table_runner import TableRunner
-from schuss.study.verdict import judge
-from schuss.tasks.networks import Dense
 from schuss.tasks.tables import draw_split, load_table
 
 QUICK = {"trials": 4, "splits": 3, "seeds": 2, "epochs": 10, "hidden": (8,)}
@@ -29,11 +23,12 @@ def by_label(result):
     return {line["optimizer"]: line for line in result.to_dict()["ranking"]}
 
 
-def test_copies_of_one_optimizer_are_tied():
+@pytest.mark.parametrize("minutes", [None, 1e-9], ids=["full", "smallest budget"])
+def test_copies_of_one_optimizer_are_tied(minutes):
     separated = 0
     for seed in range(10):
         data = make_classification(300, 8, flip_y=0.2, random_state=seed)
-        table = schuss.compare(data, optimizers="a=adam,b=adam,c=adam", hidden=16, seed=seed).table
+        table = schuss.compare(data, optimizers="a=adam,b=adam,c=adam", hidden=16, seed=seed, minutes=minutes).table
         assert table.score.nunique() == 3  # each had a search of its own
         separated += not table.tied_with_best.all()
     assert separated == 0
@@ -55,7 +50,7 @@ def test_the_default_comparison_on_titanic(real_table):
     assert all(0.38 < line["score"] < 0.5 for line in [*found["ranking"], found["recommendation"]])
 
 
-def test_a_split_s_test_rows_change_nothing_fitted_or_selected():
+def test_a_split_s_test_rows_change_nothing_fitted_or_selected(monkeypatch, tmp_path):
     table = load_table("diabetes")
     test = draw_split(table, 0, 0).test
 
@@ -67,23 +62,23 @@ def test_a_split_s_test_rows_change_nothing_fitted_or_selected():
     features = tuple(replace(column, values=spoiled(column.values)) for column in table.features)
     other = replace(table, features=features, target=spoiled(table.target))
 
-    def first_split(table):
-        runner = TableRunner(table, Dense((8,)), Training(10), METRICS["mse"], 0)
-        split = measure(runner, field_of("adamw,sgd,muon"), Protocol(8, 1, 2), 2).splits[0]
+    def first_split(table, folder):
+        monkeypatch.setattr("schuss.study.runners.choosing.load_table", lambda *_, **__: table)
+        options = QUICK | {"trials": 8, "out": tmp_path / folder}
+        split = schuss.compare("diabetes", optimizers="adamw,sgd,muon", **options).study.splits[0]
         finalists = [*split.tuned, split.reference, pick(split)]
-        chosen = [(f.entry, f.point, [replace(o, test_score=0) for o in f.outcomes]) for f in finalists]
-        return chosen, {outcome.test_score for each in finalists for outcome in each.outcomes}
+        chosen = [(f.label, f.point, [replace(o, test_score=0) for o in f.outcomes]) for f in finalists]
+        return (chosen, split.trials), {outcome.test_score for each in finalists for outcome in each.outcomes}
 
-    (chosen, scores), (other_chosen, other_scores) = first_split(table), first_split(other)
+    (chosen, scores), (other_chosen, other_scores) = first_split(table, "a"), first_split(other, "b")
     assert chosen == other_chosen
     assert scores.isdisjoint(other_scores)
 
 
-def test_final_runs_share_seeds_that_tuning_never_used():
-    runner, runs = TableRunner(load_table("iris"), Dense((4,)), Training(2), METRICS["log_loss"], 0), []
-    run = runner.run
-    runner.run = lambda each: runs.append(each) or run(each)
-    measure(runner, field_of("adam,sgd"), Protocol(4, 2, 3), 1)
+def test_final_runs_share_seeds_that_tuning_never_used(monkeypatch):
+    runs, run = [], DenseRunner.run
+    monkeypatch.setattr(DenseRunner, "run", lambda self, group: runs.extend(group) or run(self, group))
+    schuss.compare("iris", optimizers="adam,sgd", **QUICK)
     finals = [{r.seed for r in runs if r.final and r.rule is find(name)} for name in ("adam", "sgd")]
     assert finals[0] == finals[1]
     assert len(finals[0]) == 6
@@ -91,19 +86,34 @@ def test_final_runs_share_seeds_that_tuning_never_used():
 
 
 def test_if_every_run_diverges_there_is_no_winner():
-    sgd = find("sgd")
-    wild = replace(sgd, settings={**sgd.settings, "lr": Setting(1e20, float)})
-    runner = TableRunner(load_table("diabetes"), Dense(), Training(), METRICS["mse"], 0)
-    verdict = judge(measure(runner, [Entry("a", wild), Entry("b", wild)], Protocol(1, 3, 2), 2), False)
-    assert verdict.recommendation is None
-    assert "no winner" in why(verdict)
-    for standing in verdict.ranking:
-        assert (standing.diverged, standing.tied_with_best) == (1, False)
-        assert standing.score == pytest.approx(verdict.baselines["constant"])
+    wild = schuss.rule(lambda w, g, state, lr=1e20: w - lr * g)
+    result = schuss.compare("diabetes", optimizers={"a": wild, "b": wild}, **QUICK)
+    found = result.to_dict()
+    assert found["recommendation"] is None
+    assert "no winner" in repr(result)
+    assert "<h1>No winner</h1>" in result.report().read_text()
+    for line in found["ranking"]:
+        assert (line["diverged"], line["tied_with_best"]) == (1, False)
+        assert line["score"] == pytest.approx(found["baselines"]["constant"])
+    with pytest.raises(schuss.InputError, match="no winner"):
+        result.optimizer([])
 
 
-def test_an_optimizer_s_result_does_not_depend_on_the_others():
-    alone, among = (by_label(schuss.compare("wine", optimizers=names, **QUICK)) for names in ("muon", "sgd,muon"))
+def test_a_rule_of_your_own_is_compared_on_the_compiled_engine():
+    examples = Path(__file__).parents[2] / "examples"
+    own = f"{examples}/look_ahead.py:look_ahead_handbrake,cube={examples}/cube_history.py:cube_adam"
+    result = schuss.compare("wine", optimizers=f"{own},lp-adam", **QUICK | {"trials": 1, "epochs": 60})
+    scores = {label: line["score"] for label, line in by_label(result).items()}
+    assert scores["cube"] == pytest.approx(scores["lp-adam"], rel=1e-3)
+    assert scores["look-ahead-handbrake"] < 0.5 * result.verdict.baselines["constant"]
+    assert type(result.optimizer(torch.nn.Linear(1, 1), "cube")).__name__ == "CubeAdam"
+
+
+def test_an_optimizer_s_result_does_not_depend_on_the_others(tmp_path):
+    alone, among = (
+        by_label(schuss.compare("wine", optimizers=names, out=tmp_path / names, **QUICK))
+        for names in ("muon", "sgd,muon")
+    )
     assert (alone["muon"]["score"], alone["muon"]["params"]) == (among["muon"]["score"], among["muon"]["params"])
 
 
@@ -113,7 +123,8 @@ def test_a_file_a_frame_and_arrays_give_the_same_ranking(tmp_path):
     frame.to_csv(tmp_path / "table.tsv", sep="\t", index=False)
     sources = [((x, y), None), (frame, "y"), (tmp_path / "table.tsv", "y")]
     first, *others = (
-        by_label(schuss.compare(source, target, optimizers=["adam"], **QUICK)) for source, target in sources
+        by_label(schuss.compare(source, target, optimizers=["adam"], out=tmp_path / str(at), **QUICK))
+        for at, (source, target) in enumerate(sources)
     )
     assert others == [first, first]
 

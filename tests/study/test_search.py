@@ -3,17 +3,18 @@ import math
 import numpy as np
 import pytest
 
-from schuss.rules.catalogue import find
-from schuss.study.runs import Outcome, settings_at
-from schuss.study.search import Search, best_point
+from schuss.rules.spaces import settings_at, value_at
+from schuss.study.field import field_of
+from schuss.study.records import Trial
+from schuss.study.search import Search, ranked
 
 
 def searched(name, trials, loss, seed=0):
     """The settings of all trials, when the validation loss is a function of the learning rate."""
-    rule, search = find(name), Search(find(name), trials, seed)
-    opening = search.opening()
-    tried = {point: Outcome(1, False, loss((rule.defaults | settings_at(rule, point))["lr"])) for point in opening}
-    return [settings_at(rule, point) for point in opening + search.closing(tried)]
+    contender = field_of(name)[0].described()
+    search = Search(contender, trials, seed)
+    tried = [Trial(point, loss(value_at(contender.defaults, point, "lr")), False) for point in search.opening()]
+    return [settings_at(contender.defaults, point) for point in search.opening() + search.closing(tried)]
 
 
 @pytest.mark.parametrize("trials", [1, 2, 3, 4, 12, 16, 17, 48])
@@ -44,7 +45,6 @@ def test_the_range_widens_only_at_the_edge_where_the_best_lies(loss, low, high):
 
 @pytest.mark.parametrize("position", range(3))
 def test_a_diverged_trial_never_beats_a_finished_one(position):
-    outcomes = [Outcome(1, False, 0.7), Outcome(1, False, 0.6)]
-    outcomes.insert(position, Outcome(1, True, 0.1))
-    tried = {(("lr", i),): outcome for i, outcome in enumerate(outcomes)}
-    assert tried[best_point(tried)].validation_loss == 0.6
+    tried = [Trial((), 0.7, False), Trial((), 0.6, False)]
+    tried.insert(position, Trial((), 0.1, True))
+    assert [trial.validation_loss for trial in ranked(tried)] == [0.6, 0.7, 0.1]

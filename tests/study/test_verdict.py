@@ -1,24 +1,31 @@
 """The verdict, on simulated measurements."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from schuss.report.words import why
-from schuss.rules.catalogue import find
-from schuss.study.comparison import Finalist, Measurements, SplitResult
-from schuss.study.field import Entry
+from schuss.rules.spaces import Range
 from schuss.study.intervals import paired_interval
+from schuss.study.records import Contender, Finalist, SplitResult, Study
 from schuss.study.runs import Outcome
 from schuss.study.selection import pick
 from schuss.study.verdict import judge
 
 
 def finalist(label, score=0.5, validation=(0.5, 0.5), diverged=False, point=()):
-    return Finalist(Entry(label, find("adam")), point, (Outcome(1, diverged, 0.5, tuple(validation), score),))
+    return Finalist(label, point, (Outcome(1, diverged, np.mean(validation), tuple(validation), score),))
 
 
-def verdict_of(scores, reference, diverged=(), higher_is_better=False):
+def study_of(splits, higher_is_better=False):
+    about = SimpleNamespace(higher_is_better=higher_is_better, fixed_test=False)
+    contenders = [Contender(each.label, "adam", {"lr": 0.001}, {"lr": Range(1, 2)}, "Adam") for each in splits[0].tuned]
+    return Study(about, None, None, contenders, splits, 0, 0)
+
+
+def simulated(scores, reference, diverged=(), higher_is_better=False):
     """`scores` is [optimizers, splits]."""
     splits = tuple(
         SplitResult(
@@ -29,7 +36,11 @@ def verdict_of(scores, reference, diverged=(), higher_is_better=False):
         )
         for column, base in zip(np.transpose(scores), reference, strict=True)
     )
-    return judge(Measurements(splits, 0, 0), higher_is_better)
+    return study_of(splits, higher_is_better)
+
+
+def verdict_of(*arguments, **options):
+    return judge(simulated(*arguments, **options))
 
 
 def test_the_interval_is_nadeau_and_bengio_s_with_bonferroni_s_correction():
@@ -39,7 +50,7 @@ def test_the_interval_is_nadeau_and_bengio_s_with_bonferroni_s_correction():
     assert paired_interval(differences, 14) == pytest.approx((low, differences.mean(), high))
 
 
-@pytest.mark.parametrize(("copies", "splits"), [(2, 10), (2, 5), (14, 10), (14, 3)])
+@pytest.mark.parametrize(("copies", "splits"), [(2, 10), (2, 5), (14, 10), (14, 5), (14, 3)])
 def test_copies_are_separated_in_at_most_5_percent_of_comparisons(copies, splits):
     """Copies have the same loss on average, but differ on each row. The splits share those rows."""
     random, rows, repeats, separated = np.random.default_rng(0), 200, 400, 0
@@ -56,13 +67,14 @@ def test_copies_are_separated_in_at_most_5_percent_of_comparisons(copies, splits
 def test_a_positive_gain_is_better_under_every_metric(higher_is_better):
     reference = np.linspace(0.4, 0.6, 10)
     noise = np.random.default_rng(0).normal(0, 0.001, (2, 10))
-    verdict = verdict_of(np.outer([0.9, 1.1], reference) + noise, reference, higher_is_better=higher_is_better)
+    study = simulated(np.outer([0.9, 1.1], reference) + noise, reference, higher_is_better=higher_is_better)
+    verdict = judge(study)
     best, worst = verdict.ranking
-    assert best.entry.label == ("1" if higher_is_better else "0")
+    assert best.contender.label == ("1" if higher_is_better else "0")
     assert (best.gain.estimate, worst.gain.estimate) == pytest.approx((0.1, -0.1), abs=0.005)
     assert best.gain.low > 0 > worst.gain.high
     assert (best.tied_with_best, worst.tied_with_best) == (True, False)
-    assert f"{best.entry.label} is ahead of all the others" in why(verdict)
+    assert f"{best.contender.label} is ahead of all the others" in why(study, verdict)
 
 
 @pytest.mark.parametrize("score", [0.0, 0.3])
@@ -77,8 +89,8 @@ def test_an_optimizer_that_always_diverges_comes_last_and_is_never_picked(positi
     scores[position] = 0.1
     verdict = verdict_of(scores, [0.5] * 4, diverged=[position])
     last = verdict.ranking[-1]
-    assert (last.entry.label, last.diverged, last.tied_with_best) == (str(position), 1, False)
-    assert verdict.recommendation.entry.label != str(position)
+    assert (last.contender.label, last.diverged, last.tied_with_best) == (str(position), 1, False)
+    assert verdict.recommendation.contender.label != str(position)
 
 
 def test_a_split_keeps_the_robust_default_unless_another_is_clearly_better():
@@ -95,13 +107,13 @@ def test_a_split_keeps_the_robust_default_unless_another_is_clearly_better():
 def test_the_recommendation_follows_validation_and_scores_the_picks():
     def split(favoured, lr):
         tuned = (
-            finalist("a", 0.6, [0.1 if favoured == "a" else 0.9] * 2, point=(("lr", lr),)),
+            finalist("a", 0.6, [0.1 if favoured == "a" else 0.6] * 2, point=(("lr", lr),)),
             finalist("b", 0.3, [0.5] * 2),
         )
         return SplitResult(tuned, finalist("adam", 0.4), None, {"constant": 1.0})
 
-    verdict = judge(Measurements((split("a", 0.01), split("a", 0.03), split("b", 9.0)), 0, 0), False)
+    verdict = judge(study_of((split("a", 0.01), split("a", 0.03), split("b", 0.02))))
     choice = verdict.recommendation
-    assert verdict.ranking[0].entry.label == "b"
-    assert (choice.entry.label, choice.params, choice.picked) == ("a", {"lr": 0.02}, 2)
+    assert verdict.ranking[0].contender.label == "b"
+    assert (choice.contender.label, choice.params, choice.picked) == ("a", {"lr": 0.02}, 2)
     assert choice.score == pytest.approx((0.6 + 0.6 + 0.3) / 3)

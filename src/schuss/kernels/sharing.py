@@ -74,7 +74,7 @@ class _Job:
 
 
 class SharedStep:
-    """A step of many tensors. Write their gradients' addresses to `gradients`, then `run` it."""
+    """A step of many tensors, planned once."""
 
     def __init__(self, updates: Sequence[Update], threads: int) -> None:
         self.records = np.zeros((len(updates), max(len(update.record) for update in updates)), np.int64)
@@ -103,7 +103,9 @@ class SharedStep:
                 commits.append((*call, 0, 0, 1))
         self.jobs = [_Job([part for part in parts if part]), *([_Job([commits])] if commits else [])]
 
-    def run(self, launch: Launch) -> None:
+    def run(self, gradients: Sequence[int], launch: Launch) -> None:
+        """`gradients` are addresses, in the order of the updates."""
+        self.gradients[:] = gradients
         for job in self.jobs:
             job.run(launch)
 

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from schuss.kernels.lanes import has_bfloat16_products
+from schuss.optim.products import product, with_addmm
 from schuss.rules import interpreter
 from schuss.rules.program import WEIGHT, Program
-from schuss.rules.values import FLAT, SYMMETRIC
-
-_BAND = 256
+from schuss.rules.values import FLAT
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -59,20 +58,7 @@ def tensor_functions(dtype: str, precision: str, coarse: bool = False) -> interp
         sum=partial(torch.sum, dtype=working),
         coarse=lambda x: x.bfloat16() if coarse else x,
     )
-    return lambda node: _symmetric_product if node.label == SYMMETRIC else functions(node)
-
-
-def _symmetric_product(a: Tensor, b: Tensor) -> Tensor:
-    """Compute the bands from the diagonal on, and mirror them. Only a CPU's products are slow enough to gain."""
-    side = len(a)
-    if side < 2 * _BAND or not a.is_cpu or type(a) is not Tensor:
-        return a @ b
-    product, band = a.new_empty(side, side), max(_BAND, side // 4)
-    for top in range(0, side, band):
-        block = a[top : top + band] @ b[:, top:]
-        product[top : top + band, top:] = block
-        product[top + band :, top : top + band] = block[:, band:].T
-    return product
+    return lambda node: partial(product, node) if node.op in ("matmul", "addmm") else functions(node)
 
 
 def _extreme(of_tensors: Callable[..., Any], of_number: Callable[..., Any], a: Any, b: Any) -> Any:
@@ -91,7 +77,7 @@ def results(
     state: Mapping[str, Tensor] | None = None,
 ) -> dict[str, Any]:
     """Compute a program's results, and change nothing."""
-    working = getattr(torch, program.precision)
+    program, working = with_addmm(program), getattr(torch, program.precision)
 
     def operand(tensor: Tensor) -> Tensor:
         return tensor.to(working) if program.shape == FLAT else tensor.to(working).flatten(1)

@@ -1,13 +1,13 @@
 """Printing that leaves users' text as text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 
@@ -32,24 +32,25 @@ def plain_table(*headers: str, right: tuple[str, ...] = ()) -> Table:
 
 
 @contextmanager
-def progress_bar(shown: bool) -> Iterator[Any]:
-    """Give a function of the runs done and the runs in all, which draws a bar on standard error."""
+def progress_bar(shown: bool, total: float) -> Iterator[Callable[[float, bool], None]]:
+    """Give a function `advance(work, is_new)` that draws a bar, with the time left, on standard error."""
     screen = console(stderr=True)
-    columns = (
-        TextColumn("Training"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("left"),
-    )
     with Progress(
-        *columns,
+        *(TextColumn("Training"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left")),
         console=screen,
         transient=True,
         refresh_per_second=4,
-        speed_estimate_period=600,
+        speed_estimate_period=3600,
         redirect_stdout=False,
         disable=not (shown and (screen.is_terminal or screen.is_jupyter)),
     ) as progress:
-        task = progress.add_task("", total=None)
-        yield lambda done, total: progress.update(task, completed=done, total=total)
+        task = progress.add_task("", total=total)
+
+        def advance(work: float, is_new: bool) -> None:
+            nonlocal total
+            if is_new:
+                progress.advance(task, work)
+            else:  # work that is already stored would make the rest look quicker than it is
+                progress.update(task, total=(total := total - work))
+
+        yield advance

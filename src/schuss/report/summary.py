@@ -1,63 +1,77 @@
-"""Everything that a comparison found, and its JSON form."""
+"""A study's result as JSON values and as CSV."""
 
-from dataclasses import asdict, dataclass
+import csv
+import json
+from io import StringIO
 from typing import Any
 
-from schuss.engines.training import Training
-from schuss.report.snippets import pytorch_code
+import msgspec
+
+from schuss.report.diagnoses import diagnoses
+from schuss.report.snippets import pytorch_line
 from schuss.report.words import why
-from schuss.study.comparison import REFERENCE
-from schuss.study.metrics import Metric
-from schuss.study.protocol import Protocol
+from schuss.study.records import Study
 from schuss.study.verdict import Recommendation, Standing, Verdict
-from schuss.tasks.networks import Dense
-from schuss.tasks.tables import Table
 
 
-@dataclass(frozen=True)
-class Summary:
-    table: Table
-    network: Dense
-    training: Training
-    protocol: Protocol
-    metric: Metric
-    verdict: Verdict
-    runs: int
-    steps: int
-
-    def to_dict(self) -> dict[str, Any]:
-        table, verdict, choice = self.table, self.verdict, self.verdict.recommendation
-        return {
-            "problem": table.problem,
-            "rows": table.rows,
-            "target": table.target_name,
-            "classes": list(table.classes),
-            "columns": dict(table.columns),
-            "notes": list(table.notes),
-            "metric": self.metric.name,
-            "protocol": _plain(asdict(self.protocol) | asdict(self.training) | asdict(self.network)),
-            "runs": self.runs,
-            "steps": self.steps,
-            "reference": {"optimizer": REFERENCE.label, "score": verdict.reference},
-            "baselines": dict(verdict.baselines),
-            "ranking": [
-                _line(standing) | {"tied_with_best": standing.tied_with_best, "diverged": standing.diverged}
-                for standing in verdict.ranking
-            ],
-            "recommendation": choice
-            and _line(choice) | {"code": pytorch_code(choice.entry.rule, choice.params), "why": why(verdict)},
-        }
+def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
+    """Without timings, so that it is the same for the same seed."""
+    about, choice = study.about, verdict.recommendation
+    found = {
+        **{
+            name: getattr(about, name) for name in ("problem", "rows", "target", "classes", "columns", "notes", "model")
+        },
+        "metric": about.metric,
+        "plan": study.plan,
+        "runs": study.runs,
+        "steps": study.steps,
+        "reference": {"optimizer": study.splits[0].reference.label, "score": verdict.reference},
+        "baselines": verdict.baselines,
+        "resolution": verdict.resolution,
+        "ranking": [
+            _line(standing) | {"tied_with_best": standing.tied_with_best, "diverged": standing.diverged}
+            for standing in verdict.ranking
+        ],
+        "recommendation": choice
+        and _line(choice) | {"code": pytorch_line(choice.contender, choice.params), "why": why(study, verdict)},
+        "diagnoses": [diagnosis._asdict() for diagnosis in diagnoses(study, verdict)],
+        "failures": study.failures,
+    }
+    return json.loads(msgspec.json.encode(found))
 
 
 def _line(line: Standing | Recommendation) -> dict[str, Any]:
     return {
-        "optimizer": line.entry.label,
-        "rule": line.entry.rule.name,
-        "params": _plain(line.params),
+        "optimizer": line.contender.label,
+        "rule": line.contender.name,
+        "params": line.params,
         "score": line.score,
         "gain": list(line.gain),
     }
 
 
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+def ranking_rows(verdict: Verdict) -> list[dict[str, Any]]:
+    return [
+        {
+            "optimizer": standing.contender.label,
+            "score": standing.score,
+            "gain_low": standing.gain.low,
+            "gain": standing.gain.estimate,
+            "gain_high": standing.gain.high,
+            "tied_with_best": standing.tied_with_best,
+            "diverged": standing.diverged,
+            "params": dict(standing.params),
+        }
+        for standing in verdict.ranking
+    ]
+
+
+def as_csv(verdict: Verdict) -> str:
+    rows, text = ranking_rows(verdict), StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    for row in rows:
+        # A spreadsheet would take these beginnings for a formula.
+        guard = "'" if row["optimizer"].lstrip().startswith(("=", "+", "-", "@")) else ""
+        writer.writerow(row | {"optimizer": guard + row["optimizer"], "params": json.dumps(row["params"])})
+    return text.getvalue()

@@ -1,53 +1,62 @@
 """A comparison's result for the terminal."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table as Grid
 
 from schuss.report.console import plain_table, visible
-from schuss.report.snippets import pytorch_code
-from schuss.report.summary import Summary
-from schuss.report.words import BASELINE_WORDS, percent_range, why
+from schuss.report.diagnoses import diagnoses
+from schuss.report.snippets import pytorch_line
+from schuss.report.words import (
+    BASELINE_WORDS,
+    figure,
+    listing,
+    percent,
+    percent_range,
+    plan_words,
+    resolution_words,
+    roles,
+    settings_words,
+    why,
+)
+from schuss.study.records import Study
+from schuss.study.runners import About
 from schuss.study.verdict import Verdict
-from schuss.tasks.tables import Table
 
 _NAMES_SHOWN = 12
 
 
-def show(summary: Summary, console: Console) -> None:
-    verdict, choice = summary.verdict, summary.verdict.recommendation
-    for line in (*_understood(summary.table), "", _method(summary), ""):
-        console.print(visible(line))
-    console.print(_ranking(verdict, summary.metric.words))
-    baselines = (f"{BASELINE_WORDS[name]} {_score(score)}" for name, score in verdict.baselines.items())
-    console.print(f"\nTo compare: Adam at its defaults {_score(verdict.reference)}, {', '.join(baselines)}.\n")
+def show(study: Study, verdict: Verdict, console: Console) -> None:
+    def say(text: str = "", **options: Any) -> None:
+        console.print(visible(text), **options)
+
+    about, choice = study.about, verdict.recommendation
+    for line in _understood(about):
+        say(line)
+    say(f"Model: {about.model}.")
+    say(f"Plan: {plan_words(study.plan)}: {study.runs:,} runs, {study.steps:,} steps.")
+    say()
+    console.print(_ranking(verdict, about.metric_words))
+    say()
+    others = "".join(f", {BASELINE_WORDS[name]} {figure(score)}" for name, score in verdict.baselines.items())
+    say(f"To compare: Adam at its defaults {figure(verdict.reference)}{others}.")
+    say(resolution_words(verdict))
+    for diagnosis in diagnoses(study, verdict):
+        if not diagnosis.kind.startswith("beaten"):  # the reason below says that
+            say(f"- {diagnosis.text}")
+    say()
     if choice:
-        heading = f"Use {choice.entry.label} (expected {summary.metric.words} {_score(choice.score)}):"
-        console.print(visible(heading), style="bold")
-        console.print(f"\n    {pytorch_code(choice.entry.rule, choice.params)}\n", soft_wrap=True)
-    console.print(visible(why(verdict)))
+        say(f"Use {choice.contender.label}:", style="bold")
+        console.print(f"\n    {visible(pytorch_line(choice.contender, choice.params))}\n", soft_wrap=True)
+    say(why(study, verdict))
 
 
-def _understood(table: Table) -> Iterable[str]:
-    yield f"{table.name}: {table.rows:,} rows, predicting {table.target_name} ({table.problem})"
-    roles = defaultdict(list)
-    for name, role in table.columns.items():
-        roles[role].append(name)
-    for role in sorted(roles, key=lambda role: role.startswith("ignored")):
-        more = len(roles[role]) - _NAMES_SHOWN
-        yield f"  {role}: {', '.join(roles[role][:_NAMES_SHOWN])}" + (f" and {more:,} more" if more > 0 else "")
-    yield from (f"  {note}" for note in table.notes)
-
-
-def _method(summary: Summary) -> str:
-    protocol, hidden = summary.protocol, ",".join(map(str, summary.network.hidden)) or "none"
-    return (
-        f"Hidden layers {hidden}, batch {summary.training.batch_size}; splits {protocol.splits}, "
-        f"trials {protocol.trials}, seeds {protocol.seeds}: {summary.runs:,} runs, {summary.steps:,} steps."
-    )
+def _understood(about: About) -> Iterable[str]:
+    yield f"{about.name}: {about.rows:,} rows, predicting {about.target} ({about.problem})"
+    yield from (f"  {role}: {listing(names, _NAMES_SHOWN)}" for role, names in roles(about.columns).items())
+    yield from (f"  {note}" for note in about.notes)
 
 
 def _ranking(verdict: Verdict, metric: str) -> Grid:
@@ -57,19 +66,11 @@ def _ranking(verdict: Verdict, metric: str) -> Grid:
         marks = ["best" if standing is verdict.ranking[0] else "tied"] if standing.tied_with_best else []
         marks += [f"{standing.diverged:.0%} diverged"] if standing.diverged else []
         grid.add_row(
-            visible(standing.entry.label),
-            _score(standing.score),
-            f"{standing.gain.estimate:+.1%}",
+            visible(standing.contender.label),
+            figure(standing.score),
+            percent(standing.gain.estimate),
             percent_range(standing.gain),
             ", ".join(marks),
-            _settings(standing.params),
+            settings_words(standing.params),
         )
     return grid
-
-
-def _settings(params: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={value}" for name, value in params.items())
-
-
-def _score(score: float) -> str:
-    return f"{score:#.4g}".rstrip(".")

@@ -1,59 +1,109 @@
-"""The verdict in plain words."""
+"""The verdict and the plan in plain words."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from schuss.study.budget import Plan
 from schuss.study.intervals import Interval
+from schuss.study.records import Study
 from schuss.study.verdict import Recommendation, Verdict
 
-BASELINE_WORDS = {
-    "constant": "a constant prediction",
-    "linear": "a linear model",
-    "boosting": "gradient boosting",
-}
-NO_WINNER = "Every run diverged, so there is no winner. Try other optimizers, or more --trials."
+BASELINE_WORDS = {"constant": "a constant prediction", "linear": "a linear model", "boosting": "gradient boosting"}
+NO_WINNER = "Every run diverged or failed, so there is no winner. Try other optimizers, or more --trials."
+
+
+def percent(gain: float) -> str:
+    return f"{gain:+.1%}" if abs(gain) < 10 else f"{gain:+.2g}×"
 
 
 def percent_range(gain: Interval) -> str:
-    return f"{gain.low:+.1%} to {gain.high:+.1%}"
+    return f"{percent(gain.low)} to {percent(gain.high)}"
 
 
-def why(verdict: Verdict) -> str:
+def figure(score: float) -> str:
+    return f"{score:#.4g}".rstrip(".")
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{float(f'{seconds * 1000:.2g}'):g} ms"
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    names = [*names[: most - 1], f"{len(names) - most + 1} others"] if len(names) > most else names
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def roles(columns: Mapping[str, str]) -> dict[str, list[str]]:
+    """The columns of each role, with the ignored ones last."""
+    found: dict[str, list[str]] = {}
+    for name, role in sorted(columns.items(), key=lambda column: column[1].startswith("ignored")):
+        found.setdefault(role, []).append(name)
+    return found
+
+
+def settings_words(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in params.items())
+
+
+def plan_words(plan: Plan) -> str:
+    training = plan.training
+    length = f"{training.max_steps:,} steps" if training.max_steps else f"{training.epochs:,} epochs"
+    race = f" (raced over {plan.race_steps:,} steps, the best {plan.survivors} in full)" if plan.race_steps else ""
+    return (
+        f"splits {plan.splits}, trials {plan.trials}{race}, seeds {plan.seeds}; "
+        f"batches of {training.batch_size:,} for up to {length}"
+    )
+
+
+def why(study: Study, verdict: Verdict) -> str:
     """Say what validation favoured, whether its gain is established, and what else the reader should know."""
     if verdict.recommendation is None:
         return NO_WINNER
-    sentences = [_choice(verdict.recommendation, verdict.splits), _gain(verdict.recommendation.gain)]
-    return " ".join(filter(None, [*sentences, _ties(verdict), _baseline(verdict)]))
+    sentences = [_choice(verdict.recommendation, len(study.splits)), _gain(verdict.recommendation.gain), _ties(verdict)]
+    fixed = "The intervals hold for this one test set only." if study.about.fixed_test else ""
+    return " ".join(filter(None, [*sentences, baseline_words(verdict), fixed]))
+
+
+def resolution_words(verdict: Verdict) -> str:
+    return f"This study could detect differences of about {verdict.resolution:.1%}; more --splits narrow that a little."
 
 
 def _choice(choice: Recommendation, splits: int) -> str:
-    sentence = f"The validation rows picked {choice.entry.label} on {choice.picked} of {splits} splits"
-    if choice.as_default:
-        sentence += f"; on {choice.as_default} of them, no tuning clearly beat its defaults"
-    return sentence + "."
+    label, share = choice.contender.label, f"{choice.picked} of {splits} splits"
+    if choice.tuned:
+        return f"The validation rows favour {label}, which was the pick of {share}."
+    return f"On {share}, nothing clearly beat {label} at its defaults on the validation rows."
 
 
 def _gain(gain: Interval) -> str:
     if not any(gain):
-        return "The picks score the same as Adam at its defaults."
+        return "The splits' picks score the same as Adam at its defaults."
     size = f"{abs(gain.estimate):.1%} {'better' if gain.estimate > 0 else 'worse'}"
     status = "is established" if gain.low > 0 or gain.high < 0 else "could be chance"
-    return f"The picks score {size} than Adam at its defaults ({percent_range(gain)}), which {status}."
+    return f"The splits' picks score {size} than Adam at its defaults ({percent_range(gain)}), which {status}."
 
 
 def _ties(verdict: Verdict) -> str:
-    tied = [standing for standing in verdict.ranking if standing.tied_with_best]
-    if len(verdict.ranking) == 1:
+    tied, field = [standing for standing in verdict.ranking if standing.tied_with_best], len(verdict.ranking)
+    if field == 1:
         return ""
     if len(tied) == 1:
-        return f"On the test rows, {tied[0].entry.label} is ahead of all the others."
+        return f"On the test rows, {tied[0].contender.label} is ahead of all the others."
     spread = tied[0].gain.estimate - tied[-1].gain.estimate
-    who = "The" if len(tied) == len(verdict.ranking) else f"{len(tied)} of the"
-    return f"{who} {len(verdict.ranking)} optimizers cannot be told from the best; they lie within {spread:.1%} of it."
+    who = f"the {field}" if len(tied) == field else f"the best {len(tied)} of the {field}"
+    return f"The test rows cannot tell {who} optimizers apart; they lie within {spread:.1%}."
 
 
-def _baseline(verdict: Verdict) -> str:
-    name = max(verdict.baseline_leads, key=lambda name: verdict.baseline_leads[name].estimate)
-    lead = verdict.baseline_leads[name]
+def baseline_words(verdict: Verdict) -> str:
+    """Whether something that is not a network would do as well."""
+    if not verdict.baseline_leads:
+        return ""
+    name, lead = max(verdict.baseline_leads.items(), key=lambda item: item[1].estimate)
     if lead.low > 0:
         return f"{BASELINE_WORDS[name].capitalize()} beats every network here, by {lead.estimate:.1%}."
     if lead.estimate >= 0:
-        return f"{BASELINE_WORDS[name].capitalize()} does as well as any network here."
+        return f"{BASELINE_WORDS[name].capitalize()} scores {lead.estimate:.1%} better than any network here, which could be chance."
     return ""

@@ -1,14 +1,25 @@
-"""The protocol: on every split, tune each optimizer, then rerun its best setting on fresh seeds."""
+"""The protocol: on every split, tune each optimizer, then rerun its best setting on fresh seeds.
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+Each round follows from the finished ones alone, so neither threads, a cluster nor a restart can change the result.
+"""
 
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any, TypeVar
+
+from schuss.engines.training import Training
+from schuss.errors import TaskError
 from schuss.rules.catalogue import find
-from schuss.study.execution import in_threads
+from schuss.rules.spaces import Point
+from schuss.study.budget import Plan
 from schuss.study.field import Entry
-from schuss.study.protocol import Protocol, derive_seed
-from schuss.study.runs import Outcome, Point, Run, Runner
-from schuss.study.search import Search, best_point
+from schuss.study.ledger import Ledger
+from schuss.study.profiles import profile, target_loss
+from schuss.study.protocol import derive_seed
+from schuss.study.records import Failure, Finalist, Profile, SplitResult, Study, Trial
+from schuss.study.runs import Outcome, Run
+from schuss.study.search import Search, ranked
 
 REFERENCE = Entry("adam", find("adam"))
 """At its defaults, this is what gains are measured against."""
@@ -16,107 +27,119 @@ REFERENCE = Entry("adam", find("adam"))
 _ROBUST = ("adamw-ema", "adam", "adamw")
 """The first of these in the field is, at its defaults, what a split picks when it cannot tell."""
 
+Cell = tuple[int, Entry]
+"""A split and an optimizer."""
 
-@dataclass(frozen=True)
-class Finalist:
-    """One setting of one optimizer, run on a split's fresh seeds."""
-
-    entry: Entry
-    point: Point
-    outcomes: tuple[Outcome, ...]
+Key = TypeVar("Key", bound=tuple[Any, ...])
 
 
-@dataclass(frozen=True)
-class SplitResult:
-    tuned: tuple[Finalist, ...]
-    """In the order of the field."""
-    reference: Finalist
-    robust: Finalist | None
-    baselines: dict[str, float]
+def measure(ledger: Ledger, field: Sequence[Entry], plan: Plan) -> Study:
+    return _Comparison(ledger, field, plan).study()
 
 
-@dataclass(frozen=True)
-class Measurements:
-    splits: tuple[SplitResult, ...]
-    runs: int
-    steps: int
+class _Comparison:
+    def __init__(self, ledger: Ledger, field: Sequence[Entry], plan: Plan) -> None:
+        self.ledger, self.field, self.plan, self.splits = ledger, field, plan, range(plan.splits)
+        self.contenders = {entry: entry.described() for entry in field}
+        self.robust = next((entry for name in _ROBUST for entry in field if entry.rule is find(name)), None)
+        self.first_training = replace(plan.training, max_steps=plan.race_steps) if plan.race_steps else plan.training
+        self.pace = plan.training.pace(ledger.runner.cost.training_rows)
+        self.errors: dict[str, dict[Run, str]] = {}
 
+    def study(self) -> Study:
+        self.probe()
+        tried, best = self.tune()
+        untuned = [(split, entry, ()) for split in self.splits for entry in (REFERENCE, self.robust) if entry]
+        settings = dict.fromkeys([*((*cell, point) for cell, point in best.items()), *untuned])
+        finals = self.finish({setting: self.finals(*setting) for setting in settings}, self.splits)
 
-def measure(
-    runner: Runner,
-    field: Sequence[Entry],
-    protocol: Protocol,
-    threads: int,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Measurements:
-    """Run a comparison. Each round follows from the finished ones, so threads cannot change the result."""
-    splits = range(protocol.splits)
-    robust = next((entry for name in _ROBUST for entry in field if entry.rule is find(name)), None)
-    untuned = [REFERENCE, *filter(None, [robust])]
-    each_split = len(field) * protocol.trials + (len(field) + len(untuned)) * protocol.seeds + 1
-    ledger = _Ledger(runner, threads, lambda done: on_progress(done, each_split * protocol.splits))
+        def finalist(split: int, entry: Entry, point: Point = ()) -> Finalist:
+            return Finalist(entry.label, point, tuple(finals[split, entry, point]))
 
-    def trial(split: int, entry: Entry, point: Point) -> Run:
-        return Run(entry.rule, point, split, derive_seed(protocol.seed, "trial", split), final=False)
-
-    def finals(split: int, entry: Entry, point: Point) -> list[Run]:
-        seeds = (derive_seed(protocol.seed, "final", split, i) for i in range(protocol.seeds))
-        return [Run(entry.rule, point, split, seed, final=True) for seed in seeds]
-
-    def tune(points: dict[tuple[int, Entry], list[Point]]) -> None:
-        ledger.finish(trial(*cell, point) for cell in points for point in points[cell])
-        for cell in points:
-            tried[cell] |= {point: ledger.outcomes[trial(*cell, point)] for point in points[cell]}
-
-    def finalist(split: int, entry: Entry, point: Point = ()) -> Finalist:
-        return Finalist(entry, point, tuple(ledger.outcomes[run] for run in finals(split, entry, point)))
-
-    searches = {
-        (split, entry): Search(entry.rule, protocol.trials, derive_seed(protocol.seed, "search", split, entry.label))
-        for split in splits
-        for entry in field
-    }
-    tried: dict[tuple[int, Entry], dict[Point, Outcome]] = {cell: {} for cell in searches}
-    tune({cell: search.opening() for cell, search in searches.items()})
-    tune({cell: search.closing(tried[cell]) for cell, search in searches.items()})
-    best = {cell: best_point(tried[cell]) for cell in searches}
-
-    last_round: list[Run | int] = []
-    for split in splits:
-        settings = [*((entry, best[split, entry]) for entry in field), *((entry, ()) for entry in untuned)]
-        last_round += [split, *(run for entry, point in settings for run in finals(split, entry, point))]
-    ledger.finish(last_round)
-
-    results = tuple(
-        SplitResult(
-            tuple(finalist(split, entry, best[split, entry]) for entry in field),
-            finalist(split, REFERENCE),
-            finalist(split, robust) if robust else None,
-            ledger.baselines[split],
+        results = tuple(
+            SplitResult(
+                tuple(finalist(split, entry, best[split, entry]) for entry in self.field),
+                finalist(split, REFERENCE),
+                self.robust and finalist(split, self.robust),
+                self.ledger.baselines(split),
+                tuple(tuple(tried[split, entry]) for entry in self.field),
+            )
+            for split in self.splits
         )
-        for split in splits
-    )
-    return Measurements(results, len(ledger.outcomes), sum(outcome.steps for outcome in ledger.outcomes.values()))
+        return Study(
+            self.ledger.runner.about,
+            self.plan,
+            self.pace,
+            tuple(self.contenders.values()),
+            results,
+            len(self.ledger.steps),
+            sum(self.ledger.steps.values()),
+            self.profiles(results),
+            tuple(Failure(label, len(runs), next(iter(runs.values()))) for label, runs in self.errors.items()),
+        )
 
+    def probe(self) -> None:
+        """Stop at once if the task itself is broken: if every optimizer fails, or scoring does."""
+        trials = [self.trial(split, entry, (), self.first_training) for split in (0, 1) for entry in self.field]
+        finals = [self.finals(split, REFERENCE, ())[0] for split in (0, 1)]
+        outcomes = self.ledger.finish(trials + finals)
+        for kind in (outcomes[: len(trials)], outcomes[len(trials) :]):
+            if all(outcome.error for outcome in kind):
+                raise TaskError(f"every run fails, so the study has stopped.\n\n{kind[0].error}")
 
-class _Ledger:
-    """Carries out each job once. A job is a run, or the number of a split whose baselines are wanted."""
+    def tune(self) -> tuple[dict[Cell, list[Trial]], dict[Cell, Point]]:
+        """Return all trials, and the best point of each split and optimizer."""
+        searches = {
+            (split, entry): Search(
+                contender, self.plan.trials, derive_seed(self.plan.seed, "search", split, entry.label)
+            )
+            for split in self.splits
+            for entry, contender in self.contenders.items()
+        }
+        tried = self.try_out(lambda cell: searches[cell].opening(), self.first_training)
+        last = self.try_out(lambda cell: searches[cell].closing(tried[cell]), self.first_training)
+        tried = deciding = {cell: tried[cell] + last[cell] for cell in tried}
+        if survivors := self.plan.survivors:
+            deciding = self.try_out(lambda cell: [t.point for t in ranked(tried[cell])[:survivors]], self.plan.training)
+        return tried, {cell: ranked(trials)[0].point for cell, trials in deciding.items()}
 
-    def __init__(self, runner: Runner, threads: int, on_progress: Callable[[int], None]) -> None:
-        self.runner, self.threads, self.on_progress, self.done = runner, threads, on_progress, 0
-        self.outcomes: dict[Run, Outcome] = {}
-        self.baselines: dict[int, dict[str, float]] = {}
+    def try_out(self, points_of: Callable[[Cell], list[Point]], training: Training) -> dict[Cell, list[Trial]]:
+        cells = [(split, entry) for split in self.splits for entry in self.field]
+        runs = {cell: [self.trial(*cell, point, training) for point in points_of(cell)] for cell in cells}
+        return {
+            cell: [Trial(run.point, o.validation_loss, o.diverged) for run, o in zip(runs[cell], outcomes, strict=True)]
+            for cell, outcomes in self.finish(runs).items()
+        }
 
-    def finish(self, jobs: Iterable[Run | int]) -> None:
-        jobs = list(jobs)
-        new = [job for job in dict.fromkeys(jobs) if job not in self.outcomes]
-        self.done += len(jobs) - len(new)
-        for _ in in_threads(self._work, new, self.threads, self.runner.cancel):
-            self.done += 1
-            self.on_progress(self.done)
+    def finish(self, runs: Mapping[Key, list[Run]], baselines: Sequence[int] = ()) -> dict[Key, list[Outcome]]:
+        """Carry out one round. Each key is a tuple with the entry second."""
+        outcomes = iter(self.ledger.finish([run for each in runs.values() for run in each], baselines))
+        found = {key: list(islice(outcomes, len(each))) for key, each in runs.items()}
+        for key, each in runs.items():
+            for run, outcome in zip(each, found[key], strict=True):
+                if outcome.error:
+                    self.errors.setdefault(key[1].label, {})[run] = outcome.error
+        return found
 
-    def _work(self, job: Run | int) -> None:
-        if isinstance(job, Run):
-            self.outcomes[job] = self.runner.run(job)
-        else:
-            self.baselines[job] = self.runner.baselines(job)
+    def trial(self, split: int, entry: Entry, point: Point, training: Training) -> Run:
+        return Run(entry.rule, point, split, derive_seed(self.plan.seed, "trial", split), False, training)
+
+    def finals(self, split: int, entry: Entry, point: Point) -> list[Run]:
+        seeds = (derive_seed(self.plan.seed, "final", split, i) for i in range(self.plan.seeds))
+        return [Run(entry.rule, point, split, seed, True, self.plan.training) for seed in seeds]
+
+    def profiles(self, results: Sequence[SplitResult]) -> tuple[Profile | None, ...]:
+        """One optimizer's curves are in memory at a time."""
+        targets = [target_loss(map(self.ledger.curves, self.finals(split, REFERENCE, ()))) for split in self.splits]
+        columns = zip(*((*result.tuned, result.reference) for result in results), strict=True)
+        return tuple(
+            profile(
+                [
+                    (outcome, self.ledger.curves(run), targets[split])
+                    for split, finalist in enumerate(finalists)
+                    for run, outcome in zip(self.finals(split, entry, finalist.point), finalist.outcomes, strict=True)
+                ],
+                self.pace.steps,
+            )
+            for entry, finalists in zip((*self.field, REFERENCE), columns, strict=True)
+        )

@@ -1,32 +1,57 @@
-"""Carry out runs on this machine's cores."""
+"""Carry out a study's jobs on this machine's cores."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, Protocol, TypeAlias
 
-from threadpoolctl import threadpool_limits
+from schuss.study.runners import Runner
+from schuss.study.runs import Run
 
-Job = TypeVar("Job")
-Done = TypeVar("Done")
+Job: TypeAlias = Sequence[Run] | int
+"""A group of runs, or the number of a split whose baselines are wanted."""
 
 
-def in_threads(
-    work: Callable[[Job], Done], jobs: Iterable[Job], threads: int, cancel: Callable[[], None]
-) -> Iterator[tuple[Job, Done]]:
-    """Yield each job with its result as it ends. An exception or an interrupt cancels what is still running."""
-    waiting = iter(jobs)
-    running: dict[Future[Done], Job] = {}
-    # BLAS's own threads would compete with these, and can change the order of its sums.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+class Executor(Protocol):
+    workers: int
+
+    def finish(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
+        """Yield each job, as it ends, with what `work` made of it."""
+
+
+def work(runner: Runner, job: Job) -> Any:
+    return runner.baselines(job) if isinstance(job, int) else runner.run(job)
+
+
+class Threads:
+    def __init__(self, runner: Runner, pool: ThreadPoolExecutor, workers: int) -> None:
+        self.runner, self.pool, self.workers = runner, pool, workers
+
+    def finish(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
+        waiting, ended = iter(jobs), SimpleQueue[tuple[Job, Future[Any]]]()
+
+        def start(jobs: Iterable[Job]) -> None:
+            for job in jobs:
+                future = self.pool.submit(work, self.runner, job)
+                future.add_done_callback(lambda future, job=job: ended.put((job, future)))  # type: ignore[misc]
+
+        start(islice(waiting, 4 * self.workers))
+        for _ in jobs:
+            job, future = ended.get()
+            start(islice(waiting, 1))
+            yield job, future.result()
+
+
+@contextmanager
+def local_executor(runner: Runner, jobs: int) -> Iterator[Executor]:
+    """An exception or an interrupt cancels what is still running, and those results are never seen."""
+    workers = runner.concurrency(jobs)
+    with runner.session(), ThreadPoolExecutor(workers) as pool:
         try:
-            while True:
-                running |= {pool.submit(work, job): job for job in islice(waiting, 4 * threads - len(running))}
-                if not running:
-                    return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield running.pop(future), future.result()
+            yield Threads(runner, pool, workers)
         except BaseException:
-            cancel()
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
+            runner.cancel()
             raise

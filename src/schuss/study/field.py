@@ -1,32 +1,78 @@
 """The optimizers that enter a comparison."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
+from schuss.engines.third_party import ThirdParty
 from schuss.errors import InputError
-from schuss.rules.catalogue import CATALOGUE, THESIS_FAMILY, find
+from schuss.rules.catalogue import CATALOGUE, THESIS_FAMILY, find, is_built_in
+from schuss.rules.recording import record
 from schuss.rules.rule import Rule
+from schuss.rules.spaces import settings_at
+from schuss.rules.values import FLAT, TALL, WIDE
+from schuss.study.records import Contender
+from schuss.tasks.user_files import REFERENCE, load_object
 
 _FATIMA = ("sgd", "rmsprop", "adagrad", "adadelta", "adam", "adamax", "nadam")
 DEFAULT_FIELD = (*_FATIMA, "nesterov", "lp-adam", "lada-adam", "adamw", "adamw-ema", "muon", "schedule-free")
 _GROUPS: dict[str, Iterable[str]] = {"default": DEFAULT_FIELD, "thesis": THESIS_FAMILY, "all": CATALOGUE}
 
+Optimizer: TypeAlias = Rule | ThirdParty
+
 
 @dataclass(frozen=True)
 class Entry:
-    """A rule under the label that the results show."""
+    """An optimizer under the label that the results show."""
 
     label: str
-    rule: Rule
+    rule: Optimizer
+
+    def described(self) -> Contender:
+        rule = self.rule
+        searched = {key.partition("[")[0] for key in ("lr", *rule.space)}
+        defaults = {name: value for name, value in rule.defaults.items() if name in searched}
+        if isinstance(rule, ThirdParty):
+            home, fixed = rule.cls.__module__, {name: repr(value) for name, value in rule.fixed.items()}
+            averaged = hasattr(rule.cls, "eval")
+            return Contender(
+                self.label, rule.name, defaults, dict(rule.space), rule.cls.__name__, home, fixed, averaged
+            )
+        return Contender(
+            self.label,
+            rule.name,
+            defaults,
+            dict(rule.space),
+            rule.class_name if is_built_in(rule) else "",
+            averaged=rule.evaluate is not None,
+            matrices=rule.matrices,
+        )
 
 
-def field_of(optimizers: str | Iterable[str] | None) -> tuple[Entry, ...]:
-    """Read names, `LABEL=NAME` and the groups "default", "thesis" and "all". A repeated entry counts once."""
-    if optimizers is None:
-        optimizers = "default"
-    items = optimizers.split(",") if isinstance(optimizers, str) else optimizers
+def digest_of(rule: Optimizer) -> str:
+    """Changes whenever an optimizer's mathematics or defaults do. A rule that cannot be compiled fails here."""
+    if isinstance(rule, ThirdParty):
+        return rule.digest
+    flags, numbers = rule.configure({})
+    recordings = [record(rule, flags, shape) for shape in ((FLAT, TALL, WIDE) if rule.matrices else (FLAT,))]
+    # Searching can switch on a part of the rule, such as momentum, that its defaults leave out.
+    far = settings_at(rule.defaults, tuple((key, span.high) for key, span in rule.space.items()))
+    recordings.append(record(rule, rule.configure(far).flags))
+    programs = [program.digest for each in recordings for program in (each.start, each.step, each.evaluate) if program]
+    return repr((programs, numbers))
+
+
+def field_of(optimizers: Any) -> tuple[Entry, ...]:
+    """Read one optimizer, several, or a mapping from labels to them. A repeated entry counts once."""
+    if optimizers is None or isinstance(optimizers, str):
+        optimizers = ("default" if optimizers is None else optimizers).split(",")
+    if isinstance(optimizers, Mapping):
+        entries = [Entry(str(label), _optimizer(item)) for label, item in optimizers.items()]
+    else:
+        items = optimizers if isinstance(optimizers, Iterable) else [optimizers]
+        entries = [entry for item in items for entry in _entries(item)]
     field: dict[str, Entry] = {}
-    for entry in (entry for item in items for entry in _entries(item)):
+    for entry in entries:
         if field.setdefault(entry.label, entry) != entry:
             raise InputError(f'the label "{entry.label}" is given to two optimizers; each needs its own')
     if not field:
@@ -34,13 +80,24 @@ def field_of(optimizers: str | Iterable[str] | None) -> tuple[Entry, ...]:
     return tuple(field.values())
 
 
-def _entries(item: str) -> Iterator[Entry]:
-    if not isinstance(item, str):
-        raise InputError(f"an optimizer is given by its name, not as {item!r}")
-    label, equals, name = (part.strip() for part in item.rpartition("="))
-    if equals and not label:
-        raise InputError(f'"{item}" has no label; write LABEL=NAME')
-    if label:
-        yield Entry(label, find(name.lower()))
-    elif name:
-        yield from (Entry(each, find(each)) for each in _GROUPS.get(name.lower(), [name.lower()]))
+def _entries(item: Any) -> Iterator[Entry]:
+    label, names = "", [item]
+    if isinstance(item, str):
+        label, equals, name = (part.strip() for part in item.rpartition("="))
+        if equals and not label:
+            raise InputError(f'"{item}" has no label; write LABEL=NAME')
+        names = [name] if label else list(_GROUPS.get(name.lower(), filter(None, [name])))
+    for rule in map(_optimizer, names):
+        yield Entry(label or rule.name, rule)
+
+
+def _optimizer(item: Any) -> Optimizer:
+    if isinstance(item, str):
+        item = load_object(*file.groups()) if (file := REFERENCE.fullmatch(item)) else find(item.lower())
+    if isinstance(item, type) and isinstance(getattr(item, "rule", None), Rule):  # a class of schuss.optim
+        return item.rule  # type: ignore[attr-defined]
+    if isinstance(item, type):
+        return ThirdParty(item)
+    if not isinstance(item, Optimizer):
+        raise InputError(f"an optimizer is a name, a rule, a class or a schuss.ThirdParty, not {item!r:.60}")
+    return item

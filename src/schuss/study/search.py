@@ -1,6 +1,6 @@
 """The settings that are tried for one optimizer on one split."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -8,9 +8,8 @@ from statistics import median
 import numpy as np
 from scipy.stats import qmc
 
-from schuss.rules.rule import Rule
-from schuss.rules.spaces import Range
-from schuss.study.runs import Outcome, Point
+from schuss.rules.spaces import Point, Range, value_at
+from schuss.study.records import Contender, Trial
 
 _WIDENING = 0.4  # of the range of learning rates: about a factor of 10
 
@@ -19,52 +18,53 @@ _WIDENING = 0.4  # of the range of learning rates: about a factor of 10
 class Search:
     """The defaults, then scrambled Sobol points. The last quarter of the trials waits for the others' results."""
 
-    rule: Rule
+    contender: Contender
     trials: int
     seed: int
 
     @cached_property
     def space(self) -> dict[str, Range]:
-        return {key: span for key, span in self.rule.space.items() if span.from_trials <= self.trials}
+        return {key: span for key, span in self.contender.space.items() if span.from_trials <= self.trials}
 
     @cached_property
     def _positions(self) -> np.ndarray:
-        sobol = qmc.Sobol(max(len(self.space), 1), rng=self.seed)
-        return sobol.random_base2(self.trials.bit_length())[: self.trials - 1]
+        if not self.space:
+            return np.empty((0, 0))
+        return qmc.Sobol(len(self.space), rng=self.seed).random_base2(self.trials.bit_length())[: self.trials - 1]
 
     def opening(self) -> list[Point]:
         """The first trials, starting with the defaults."""
         return [(), *map(self._point, self._positions[: self.trials - 1 - self.trials // 4])]
 
-    def closing(self, tried: Mapping[Point, Outcome]) -> list[Point]:
+    def closing(self, tried: Sequence[Trial]) -> list[Point]:
         """The last trials. If the highest or lowest learning rate did best, they go beyond that edge."""
         positions = self._positions[self.trials - 1 - self.trials // 4 :].copy()
-        rates = [setting(self.rule, point, "lr") for point in tried]
-        best = setting(self.rule, best_point(tried), "lr")
-        if "lr" in self.space and best in (min(rates), max(rates)):
-            beyond = _WIDENING * np.arange(1, len(positions) + 1) / max(len(positions), 1)
-            positions[:, list(self.space).index("lr")] = 1 + beyond if best == max(rates) else -beyond
+        if len(positions) and (side := edge(self.contender, tried, ranked(tried)[0].point)):
+            beyond = _WIDENING * np.arange(1, len(positions) + 1) / len(positions)
+            positions[:, list(self.space).index("lr")] = 1 + beyond if side > 0 else -beyond
         return list(map(self._point, positions))
 
     def _point(self, position: np.ndarray) -> Point:
-        spans = zip(self.space.items(), position.tolist(), strict=False)
+        spans = zip(self.space.items(), position.tolist(), strict=True)
         return tuple((key, span.rounded(span.at(at))) for (key, span), at in spans)
 
 
-def best_point(tried: Mapping[Point, Outcome]) -> Point:
-    """The trial with the lowest validation loss. Those that diverged come last; the earlier wins a tie."""
-    return min(tried, key=lambda point: (tried[point].diverged, tried[point].validation_loss))
+def ranked(tried: Sequence[Trial]) -> list[Trial]:
+    """By validation loss. Those that diverged come last, and the earlier wins a tie."""
+    return sorted(tried, key=lambda trial: (trial.diverged, trial.validation_loss))
 
 
-def setting(rule: Rule, point: Point, key: str) -> float:
-    """The value of a searched setting at a point, which leaves out those at their defaults."""
-    name, bracket, index = key.rstrip("]").partition("[")
-    default = rule.settings[name].default
-    return dict(point).get(key, default[int(index)] if bracket else default)
+def edge(contender: Contender, tried: Sequence[Trial], point: Point) -> int:
+    """1 or −1 if no higher or no lower learning rate was tried than the point's, else 0."""
+    if "lr" not in contender.space or contender.space["lr"].scale != "log":
+        return 0
+    rate, *rates = (value_at(contender.defaults, each, "lr") for each in (point, *(trial.point for trial in tried)))
+    return (rate == max(rates)) - (rate == min(rates))
 
 
-def typical_point(rule: Rule, points: Sequence[Point]) -> Point:
+def typical_point(contender: Contender, points: Sequence[Point]) -> Point:
     """The median of each setting that varied, and of the learning rate."""
-    keys = dict.fromkeys(["lr", *(key for point in points for key, _ in point)])
-    medians = {key: median(setting(rule, point, key) for point in points) for key in keys}
-    return tuple((key, rule.space[key].rounded(value) if any(points) else value) for key, value in medians.items())
+    keys = dict.fromkeys(key for point in points for key, _ in point)
+    medians = {key: median(value_at(contender.defaults, point, key) for point in points) for key in keys}
+    rate = {"lr": contender.defaults["lr"]} if "lr" in contender.defaults else {}
+    return tuple((rate | {key: contender.space[key].rounded(value) for key, value in medians.items()}).items())

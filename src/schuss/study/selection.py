@@ -2,19 +2,24 @@
 
 import numpy as np
 
-from schuss.study.comparison import Finalist, SplitResult
+from schuss.study.records import Finalist, SplitResult
 
 _STANDARD_ERRORS = 1.5
 
 
 def pick(split: SplitResult) -> Finalist:
     """The lowest validation loss on the fresh seeds, unless the robust default comes too close to tell."""
-    best = min(split.tuned, key=lambda finalist: (_divergences(finalist), _blocks(finalist).mean()))
+    best = min(split.tuned, key=merit)
     if split.robust is None or _divergences(split.robust) > _divergences(best):
         return best
     lead = _blocks(split.robust) - _blocks(best)
     clear = len(lead) > 1 and lead.mean() > _STANDARD_ERRORS * lead.std(ddof=1) / np.sqrt(len(lead))
     return best if clear else split.robust
+
+
+def merit(finalist: Finalist) -> tuple[int, float]:
+    """Its diverged runs and its validation loss. Less is better."""
+    return _divergences(finalist), float(np.mean([outcome.validation_loss for outcome in finalist.outcomes]))
 
 
 def _blocks(finalist: Finalist) -> np.ndarray:

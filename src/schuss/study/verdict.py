@@ -1,6 +1,5 @@
-"""From measurements to a ranking and a recommendation."""
+"""From a study's measurements to a ranking and a recommendation."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
@@ -8,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from schuss.study.comparison import Finalist, Measurements
-from schuss.study.field import Entry
+from schuss.rules.spaces import settings_at
 from schuss.study.intervals import Interval, paired_interval
-from schuss.study.runs import settings_at
+from schuss.study.records import Contender, Finalist, Study
 from schuss.study.search import typical_point
-from schuss.study.selection import pick
+from schuss.study.selection import merit, pick
 
 
 @dataclass(frozen=True)
 class Standing:
     """One optimizer's line in the ranking."""
 
-    entry: Entry
+    contender: Contender
+    position: int
+    """In the field."""
     params: dict[str, Any]
     """The median of the splits' best settings. It has no test score of its own."""
     score: float
@@ -32,16 +32,16 @@ class Standing:
 
 @dataclass(frozen=True)
 class Recommendation:
-    """The optimizer that most splits picked. The score and the gain are those of all the picks."""
+    """What validation favours. The score and the gain are those of the splits' own picks."""
 
-    entry: Entry
+    contender: Contender
     params: dict[str, Any]
     score: float
     gain: Interval
+    tuned: bool
+    """False if it is the robust default."""
     picked: int
     """On how many splits."""
-    as_default: int
-    """On how many of those it was kept at its defaults."""
 
 
 @dataclass(frozen=True)
@@ -51,53 +51,72 @@ class Verdict:
     """None if every run diverged."""
     reference: float
     baselines: dict[str, float]
+    baseline_gains: dict[str, Interval]
+    """Over the reference."""
     baseline_leads: dict[str, Interval]
-    """Each baseline's gain over the best network."""
-    splits: int
+    """Over the best network."""
+    resolution: float
+    """The smallest difference from the best, as a gain, that would typically have been told from a tie."""
 
 
-def judge(measurements: Measurements, higher_is_better: bool) -> Verdict:
-    splits, sign = measurements.splits, 1 if higher_is_better else -1
+def judge(study: Study) -> Verdict:
+    splits, sign = study.splits, 1 if study.about.higher_is_better else -1
 
-    def gain(scores: np.ndarray, over: np.ndarray, comparisons: int = 1) -> Interval:
-        # Adding 0.0 turns −0.0 into 0.0.
-        return paired_interval(sign * (scores - over) / (abs(over.mean()) or 1.0) + 0.0, comparisons)
+    def gain(scores: np.ndarray, over: np.ndarray, comparisons: int = 1, unit: np.ndarray | None = None) -> Interval:
+        scale = abs((over if unit is None else unit).mean()) or 1.0
+        return paired_interval(sign * (scores - over) / scale + 0.0, comparisons)  # adding 0.0 turns −0.0 into 0.0
 
     reference = _scores([split.reference for split in splits])
     field = list(zip(*(split.tuned for split in splits), strict=True))
-    field.sort(key=lambda finalists: (_diverged(finalists) == 1, -sign * _scores(finalists).mean()))
-    best = _scores(field[0])
+    order = sorted(range(len(field)), key=lambda at: (_diverged(field[at]) == 1, -sign * _scores(field[at]).mean()))
+    best = _scores(field[order[0]])
+    behind = [gain(_scores(finalists), best, comb(len(field), 2), reference) for finalists in field]
     ranking = tuple(
         Standing(
-            finalists[0].entry,
-            _params(finalists),
-            float(_scores(finalists).mean()),
-            gain(_scores(finalists), reference, len(field)),
-            _diverged(finalists) < 1 and gain(_scores(finalists), best, comb(len(field), 2)).high >= 0,
-            _diverged(finalists),
+            study.contenders[at],
+            at,
+            _params(study.contenders[at], field[at]),
+            float(_scores(field[at]).mean()),
+            gain(_scores(field[at]), reference, len(field)),
+            _diverged(field[at]) < 1 and behind[at].high >= 0,
+            _diverged(field[at]),
         )
-        for finalists in field
+        for at in order
     )
 
-    picks = [pick(split) for split in splits]
-    recommendation = None
-    if votes := Counter(each.entry for each in picks if _diverged([each]) < 1):
-        entry = votes.most_common(1)[0][0]
-        its, scores = [each for each in picks if each.entry == entry], _scores(picks)
-        defaults = sum(not each.point for each in its)
-        recommendation = Recommendation(
-            entry, _params(its), float(scores.mean()), gain(scores, reference), len(its), defaults
-        )
+    picks, recommendation = [pick(split) for split in splits], None
+    if choice := _choose(study, picks):
+        contender, params, tuned, picked = choice
+        scores = _scores(picks)
+        recommendation = Recommendation(contender, params, float(scores.mean()), gain(scores, reference), tuned, picked)
 
     baselines = {name: np.array([split.baselines[name] for split in splits]) for name in splits[0].baselines}
+    margins = [behind[at] for at in order[1:]] or [ranking[0].gain]
     return Verdict(
         ranking,
         recommendation,
         float(reference.mean()),
         {name: float(scores.mean()) for name, scores in baselines.items()},
+        {name: gain(scores, reference, len(baselines)) for name, scores in baselines.items()},
         {name: gain(scores, best, len(baselines)) for name, scores in baselines.items()},
-        len(splits),
+        float(np.median([margin.high - margin.estimate for margin in margins])),
     )
+
+
+def _choose(study: Study, picks: Sequence[Finalist]) -> tuple[Contender, dict[str, Any], bool, int] | None:
+    """The robust default if most splits kept it, else the picked optimizer that validates best over all splits."""
+    sound = [(each, split) for each, split in zip(picks, study.splits, strict=True) if _diverged([each]) < 1]
+    kept = [each for each, split in sound if each is split.robust]
+    tuned = [each.label for each, split in sound if each is not split.robust]
+    contenders = {contender.label: (at, contender) for at, contender in enumerate(study.contenders)}
+    if len(kept) > len(tuned):
+        contender = contenders[kept[0].label][1]
+        return contender, _params(contender, kept), False, len(kept)
+    if not tuned:
+        return None
+    columns = {label: [split.tuned[contenders[label][0]] for split in study.splits] for label in tuned}
+    label = min(columns, key=lambda label: tuple(np.sum([merit(each) for each in columns[label]], axis=0)))
+    return contenders[label][1], _params(contenders[label][1], columns[label]), True, tuned.count(label)
 
 
 def _scores(finalists: Sequence[Finalist]) -> np.ndarray:
@@ -109,6 +128,5 @@ def _diverged(finalists: Sequence[Finalist]) -> float:
     return float(np.mean([outcome.diverged for each in finalists for outcome in each.outcomes]))
 
 
-def _params(finalists: Sequence[Finalist]) -> dict[str, Any]:
-    rule = finalists[0].entry.rule
-    return settings_at(rule, typical_point(rule, [each.point for each in finalists]))
+def _params(contender: Contender, finalists: Sequence[Finalist]) -> dict[str, Any]:
+    return settings_at(contender.defaults, typical_point(contender, [each.point for each in finalists]))

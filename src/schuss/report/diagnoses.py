@@ -1,0 +1,97 @@
+"""What went wrong in a study, and what to try."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from schuss.report.words import BASELINE_WORDS, listing
+from schuss.study.records import Profile, Study
+from schuss.study.search import edge
+from schuss.study.verdict import Standing, Verdict
+
+_OVERFIT = 0.05
+
+
+class Diagnosis(NamedTuple):
+    kind: str
+    optimizers: list[str]
+    text: str
+
+
+def diagnoses(study: Study, verdict: Verdict) -> list[Diagnosis]:
+    return [*_failures(study), *_of_optimizers(study, verdict), *_of_baselines(verdict)]
+
+
+def _failures(study: Study) -> Iterator[Diagnosis]:
+    for failure in study.failures:
+        last_line = failure.traceback.strip().splitlines()[-1]
+        text = (
+            f"{failure.runs:,} of the runs of {failure.label} raised an exception, and count as diverged: {last_line}"
+        )
+        yield Diagnosis("failed", [failure.label], text)
+
+
+def _of_optimizers(study: Study, verdict: Verdict) -> Iterator[Diagnosis]:
+    def share(standing: Standing, holds: Callable[..., bool]) -> float:
+        return float(
+            np.mean([holds(each) for split in study.splits for each in split.tuned[standing.position].outcomes])
+        )
+
+    def stuck(standing: Standing) -> bool:
+        return share(standing, lambda outcome: outcome.constant_prediction) > 0.5
+
+    def shows(standing: Standing, holds: Callable[[Profile], bool]) -> bool:
+        profile = study.profiles[standing.position]
+        return profile is not None and not stuck(standing) and holds(profile)
+
+    def on_edge(standing: Standing, side: int) -> bool:
+        at = standing.position
+        sides = [edge(standing.contender, split.trials[at], split.tuned[at].point) for split in study.splits]
+        return not stuck(standing) and sides.count(side) > len(sides) / 2
+
+    constant = "the mean" if study.about.problem == "regression" else "the majority class"
+    init = (study.about.network or {}).get("init")
+    remedy = "try one that keeps the signal's size, such as He's"
+    if init:
+        remedy = f"it is {init} here, so try --init {'glorot' if init == 'he' else 'he'}"
+    findings: dict[str, tuple[Callable[[Standing], bool], str]] = {
+        "diverged": (
+            lambda standing: share(standing, lambda outcome: outcome.diverged and not outcome.error) > 0,
+            "Diverged in some final runs: {}. The best learning rate is close to an unstable one, so lower it or "
+            "clip the gradients.",
+        ),
+        "constant": (
+            stuck,
+            f"Never left the constant prediction: {{}}. The network predicts {constant} for every row. Suspect the "
+            f"initialisation first, since small initial weights let the gradient vanish: {remedy}.",
+        ),
+        "overfits": (
+            lambda standing: shows(standing, lambda profile: profile.overfit > _OVERFIT),
+            "Overfits: {}. The validation loss rises while the training loss falls, so keep the early stopping, "
+            "without which these scores do not hold.",
+        ),
+        "unfinished": (
+            lambda standing: shows(standing, lambda profile: profile.unfinished > 0.5),
+            "Still improving when training ended: {}. With more --epochs the order may change.",
+        ),
+        "upper edge": (
+            lambda standing: on_edge(standing, 1),
+            "Best on the edge of the range, at the highest learning rate tried: {}. A higher one may do better.",
+        ),
+        "lower edge": (
+            lambda standing: on_edge(standing, -1),
+            "Best on the edge of the range, at the lowest learning rate tried: {}. A lower one may do better.",
+        ),
+    }
+    for kind, (holds, text) in findings.items():
+        if labels := [standing.contender.label for standing in verdict.ranking if holds(standing)]:
+            yield Diagnosis(kind, labels, text.format(listing(labels)))
+
+
+def _of_baselines(verdict: Verdict) -> Iterator[Diagnosis]:
+    for name, lead in verdict.baseline_leads.items():
+        if lead.estimate > 0 and name != "constant":
+            status = "so use that, unless you need a network" if lead.low > 0 else "though that could be chance"
+            text = f"The best network is beaten by {BASELINE_WORDS[name]}, by {lead.estimate:.1%}, {status}."
+            yield Diagnosis(f"beaten by {name}", [], text)

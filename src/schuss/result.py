@@ -1,0 +1,86 @@
+"""What a comparison found."""
+
+import html
+import os
+from collections.abc import Mapping
+from io import StringIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from schuss.engines.third_party import ThirdParty
+from schuss.errors import InputError, suggestion
+from schuss.report import files, page, summary, terminal, words
+from schuss.report.console import console
+from schuss.report.snippets import scripts
+from schuss.rules.catalogue import find
+from schuss.study.field import Optimizer
+from schuss.study.records import Study
+from schuss.study.store import PAGE
+from schuss.study.verdict import Recommendation, Standing, judge
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Result:
+    """Printing it shows what the command would, and a notebook shows the first screen of the report."""
+
+    def __init__(self, study: Study, folder: Path, rules: Mapping[str, Optimizer] | None = None) -> None:
+        self.study, self.folder, self.verdict, self._rules = study, folder, judge(study), rules or {}
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The ranking, best first: one row for each optimizer."""
+        return pd.DataFrame(summary.ranking_rows(self.verdict))
+
+    @property
+    def code(self) -> dict[str, str]:
+        """The code to paste, by framework."""
+        return scripts(self.study, self._line(None))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as `schuss compare --json` prints it."""
+        return summary.as_dict(self.study, self.verdict)
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write the HTML page, by default to the study's folder, and return its path."""
+        path = self.folder / PAGE if path is None else Path(path).expanduser()
+        files.write(path, page.whole_page(self.study, self.verdict))
+        return path
+
+    def optimizer(self, model: Any, label: str | None = None) -> "torch.optim.Optimizer":
+        """Build the recommended optimizer, or the one with that label, for a module or its parameters."""
+        line = self._line(label)
+        contender = line.contender
+        if contender.label not in self._rules and (contender.module or not contender.class_name):
+            raise InputError(f"a study's folder holds no code, so build {contender.label} yourself, with {line.params}")
+        rule = self._rules.get(contender.label) or find(contender.name)
+        if isinstance(rule, ThirdParty):
+            return rule.cls(model.parameters() if hasattr(model, "parameters") else model, **(rule.fixed | line.params))
+        from schuss.optim import create
+
+        return create(rule, model, **line.params)
+
+    def _line(self, label: str | None) -> Recommendation | Standing:
+        if label is None:
+            if self.verdict.recommendation is None:
+                raise InputError(words.NO_WINNER)
+            return self.verdict.recommendation
+        standings = {standing.contender.label: standing for standing in self.verdict.ranking}
+        if label not in standings:
+            raise InputError(f'no optimizer "{label}" in this study{suggestion(label, standings)}')
+        return standings[label]
+
+    def __repr__(self) -> str:
+        text = StringIO()
+        terminal.show(self.study, self.verdict, console(file=text, force_terminal=False, force_jupyter=False))
+        return text.getvalue()
+
+    def _repr_html_(self) -> str:
+        # The frame keeps the page's style from the notebook's.
+        content, height = page.notebook_page(self.study, self.verdict), 560 + 22 * len(self.verdict.ranking)
+        return (
+            f'<iframe sandbox srcdoc="{html.escape(content)}" style="width:100%;height:{height}px;border:0"></iframe>'
+        )

@@ -1,0 +1,106 @@
+"""A finished study as plain data: all that its verdict and its report need.
+
+These classes are the stored format. A change to them needs a default for old folders, or a migration in `store`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from schuss.engines.training import Pace
+from schuss.rules.spaces import Point, Range
+from schuss.study.budget import Plan
+from schuss.study.runners.interface import About
+from schuss.study.runs import Outcome
+
+
+@dataclass(frozen=True)
+class Contender:
+    """An entry of the field."""
+
+    label: str
+    name: str
+    defaults: dict[str, Any]
+    """Of the learning rate and the searched settings."""
+    space: dict[str, Range]
+    class_name: str
+    """Empty for a user's own rule."""
+    module: str = ""
+    """Where a third party's class comes from."""
+    fixed: dict[str, str] = field(default_factory=dict)
+    """The arguments given to a third party's class, as Python would print them."""
+    averaged: bool = False
+    """Whether it is evaluated at other weights than it trains."""
+    matrices: bool = False
+
+
+@dataclass(frozen=True)
+class Trial:
+    point: Point
+    validation_loss: float
+    diverged: bool
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """One setting of one optimizer, run on a split's fresh seeds. Its outcomes come without their curves."""
+
+    label: str
+    point: Point
+    outcomes: tuple[Outcome, ...]
+
+
+@dataclass(frozen=True)
+class SplitResult:
+    tuned: tuple[Finalist, ...]
+    """In the order of the field, like `trials`."""
+    reference: Finalist
+    robust: Finalist | None
+    """What this split picks when it cannot tell."""
+    baselines: dict[str, float]
+    trials: tuple[tuple[Trial, ...], ...] = ()
+    """The defaults first. In a race, these are the short runs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The course of an optimizer's final runs."""
+
+    steps: np.ndarray
+    bands: dict[str, np.ndarray]
+    """For each curve and statistic, its lower quartile, median and upper quartile at those steps."""
+    reached: float
+    """The share of runs that reached the target loss."""
+    steps_to_target: float
+    """The median of those runs, like the next; NaN if there are none."""
+    seconds_to_target: float
+    overfit: float
+    """By what share the validation loss had risen from its lowest when the median run ended."""
+    unfinished: float
+    """The share of runs that were still improving when they reached the limit of epochs or steps."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The runs of one optimizer in which the user's code raised."""
+
+    label: str
+    runs: int
+    traceback: str
+    """Of the first."""
+
+
+@dataclass(frozen=True)
+class Study:
+    about: About
+    plan: Plan
+    pace: Pace
+    """How the plan's training works out on the task's rows."""
+    contenders: tuple[Contender, ...]
+    splits: tuple[SplitResult, ...]
+    runs: int
+    steps: int
+    profiles: tuple[Profile | None, ...] = ()
+    """In the order of the field, and last the reference's. None where no run lasted until its first validation."""
+    failures: tuple[Failure, ...] = ()
