@@ -1,7 +1,7 @@
 """Training steps per second of PyTorch models on all cores: Schuss's runners against plain PyTorch loops.
 
 The plain loops have their data in memory as floats, count with the better of PyTorch's default and fused Adam,
-and are never validated. Schuss's time includes shuffling, validating, and setting each run up. Starting worker
+and are never validated. Each run is one epoch. Schuss's time includes shuffling, validating, and setting each run up. Starting worker
 processes is left out on both sides. Name models on the command line to time only those.
 """
 
@@ -82,13 +82,14 @@ def compare(name, targets, processes):
     make, _, batch_size, steps, count, loop_a_core, target = MODELS[name]
     x, y = data(name)
     runner = runner_for(Task(make, cross_entropy, (x, y), test=(x[:8], y[:8])), device="cpu")
-    training = Training(1, batch_size, max_steps=steps)
+    training, taken = Training(1, batch_size), []
     runs = [Run(find("adam"), (("lr", 1e-3 + 1e-5 * i),), i % CORES, 0, False, training) for i in range(count)]
 
     def schuss():
         with ThreadPoolExecutor(runner.concurrency(CORES)) as pool:
             outcomes = [outcome for group in pool.map(runner.run, runner.groups(runs, CORES)) for outcome in group]
-        assert [outcome.steps for outcome in outcomes] == [steps] * count
+        taken[:] = [outcome.steps for outcome in outcomes]
+        assert not any(outcome.diverged for outcome in outcomes)
 
     def plain(fused):
         if loop_a_core:
@@ -97,6 +98,7 @@ def compare(name, targets, processes):
 
     with runner.session():
         times = fastest({"Schuss": schuss, "default Adam": plain(None), "fused Adam": plain(True)}, rounds=3)
+    times["Schuss"] *= count * steps / sum(taken)  # a stratified split can be a few rows off
     print(f"{name}: " + "; ".join(f"{who} {time / count / steps * 1e6:.0f} µs a step" for who, time in times.items()))
     peer = "one plain loop a core" if loop_a_core else "a plain loop on all cores"
     ratio = min(times["default Adam"], times["fused Adam"]) / times["Schuss"]

@@ -124,6 +124,8 @@ class Trained:
     weights: Any
     """The checkpoint of the lowest validation loss, in the engine's own form; None if no loss was finite."""
     seconds: float
+    outputs: Any = None
+    """Of the checkpoint on all validation rows, if the engine has them at hand."""
 
     @property
     def training_losses(self) -> np.ndarray:

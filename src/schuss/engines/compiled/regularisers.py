@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from schuss.engines.compiled.batches import mixed
-from schuss.kernels.compiling import inner
+from schuss.kernels.compiling import compiled, inner, once
 from schuss.kernels.machine import floats
 
 MOMENTUM = 0.1
@@ -60,6 +61,27 @@ def _normalise(layer: Any, weights: int, rows: int, momentum: float) -> None:
 
 
 @inner
+def _draw(mask: Any, size: int, dropout: float, key: int) -> None:
+    first, threshold, kept = mixed(np.uint64(key)), np.uint64(dropout * 2.0**64), np.float32(1 / (1 - dropout))
+    for i in range(size):
+        mask[i] = kept if mixed(first + np.uint64(i)) >= threshold else _ZERO
+
+
+def _fill(mask: Any, dropout: float, key: int) -> None:
+    _draw(mask, len(mask), dropout, key)
+
+
+@once
+def _filler() -> Any:
+    return compiled(_fill, types.void(types.float32[::1], types.float64, types.int64))
+
+
+def fill_mask(mask: np.ndarray, dropout: float, key: int) -> None:
+    """Fill an array with what dropout multiplies by."""
+    _filler()(mask, dropout, key)
+
+
+@inner
 def forward(layer: Any, weights: int, rows: int, momentum: float, dropout: float, key: int) -> None:
     """Turn `outgoing` into `passed`."""
     if layer.norm:
@@ -70,9 +92,7 @@ def forward(layer: Any, weights: int, rows: int, momentum: float, dropout: float
             floats(layer.passed),
             floats(layer.mask),
         )
-        first, threshold, kept = mixed(np.uint64(key)), np.uint64(dropout * 2.0**64), np.float32(1 / (1 - dropout))
-        for i in range(rows * layer.outputs):
-            mask[i] = kept if mixed(first + np.uint64(i)) >= threshold else _ZERO
+        _draw(mask, rows * layer.outputs, dropout, key)
         for i in range(rows * layer.outputs):
             passed[i] = x[i] * mask[i]
 

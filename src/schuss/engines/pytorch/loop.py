@@ -36,6 +36,8 @@ class Step(NamedTuple):
     statistics: Tensor | None = None
     hopeless: bool = False
     """Whether it is known already that every run has diverged."""
+    logits: Tensor | None = None
+    """Of an assessment, unless the head is "custom": [runs, rows, ...], even for one run."""
 
 
 class Learner(Protocol):
@@ -76,9 +78,10 @@ class Lesson:
         return bool(self.cancellation.flag[0])
 
     def batches(self, rows: np.ndarray) -> Iterator[tuple[int, Any]]:
-        """Yield batches with their sizes. A cancelled lesson has only one."""
-        for start in range(0, len(rows), self.training.batch_size):
-            part = rows[start : start + self.training.batch_size]
+        """Yield batches to evaluate on, with their sizes. A cancelled lesson has only one."""
+        size = 4 * self.training.batch_size  # without a backward pass, memory holds more rows
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
             yield len(part), self.examples.take(part, self.device)
             if self.cancelled:
                 return
@@ -105,6 +108,8 @@ def train(learner: Learner, lesson: Lesson) -> list[Trained]:
             for at, run in enumerate(active):
                 if run.note(records[at]):
                     run.weights = learner.checkpoint(at)
+                    if len(checked) == len(lesson.validation_rows) and steps[0].logits is not None:
+                        run.outputs = torch.cat([step.logits[at] for step in steps]).cpu()
         share = course.lap() / len(active)
         for run in active:
             run.seconds += share
@@ -112,13 +117,17 @@ def train(learner: Learner, lesson: Lesson) -> list[Trained]:
         if 0 < len(going) < len(active):
             learner.keep(going)
         active = [active[at] for at in going]
-    return [Trained(r.steps, r.diverged, np.reshape(r.history, (-1, COLUMNS)), r.weights, r.seconds) for r in progress]
+    return [
+        Trained(r.steps, r.diverged, np.reshape(r.history, (-1, COLUMNS)), r.weights, r.seconds, r.outputs)
+        for r in progress
+    ]
 
 
 class _Progress:
     def __init__(self) -> None:
         self.history: list[np.ndarray] = []
         self.weights: Checkpoint | None = None
+        self.outputs: Tensor | None = None
         self.steps, self.waited, self.diverged, self.lowest, self.seconds = 0, 0, False, np.inf, 0.0
 
     def note(self, record: np.ndarray) -> bool:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from schuss.engines.pytorch.convolutions import accelerate
+from schuss.engines.pytorch.dropout import accelerate_dropout
 from schuss.engines.pytorch.examples import divided
 
 Passing = Literal["spread", "values", "whole"]
@@ -31,6 +32,8 @@ class Recipe:
     """Whether the loss takes `outputs.logits`, and not the outputs that hold them."""
     accelerated: bool = False
     """Whether the model gives the same results with faster convolutions."""
+    own_masks: bool = False
+    """Whether dropout may use a faster generator, which a stack cannot follow."""
 
 
 class Objective(nn.Module):
@@ -46,6 +49,8 @@ class Objective(nn.Module):
                 self.eval().outputs(divided(example)[0])
         if recipe.accelerated:
             accelerate(self.model)
+        if recipe.own_masks:
+            accelerate_dropout(self.model)
         self.train()
 
     @property

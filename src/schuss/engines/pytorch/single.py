@@ -77,7 +77,8 @@ class Single:
 
     def assess(self, batch: Any) -> Step:
         loss, logits = self.objective(batch)
-        return Step(loss, self.objective.hits(logits, batch))
+        kept = None if self.objective.recipe.head == "custom" else logits[None]
+        return Step(loss, self.objective.hits(logits, batch), logits=kept)
 
     def checkpoint(self, at: int) -> Checkpoint:
         return self.objective.checkpoint()

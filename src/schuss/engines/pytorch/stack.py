@@ -58,7 +58,7 @@ class Stack:
 
     def step(self, batch: Any, factor: float, observed: bool, sampled: bool) -> Step:
         weights = self._weights.detach().requires_grad_()
-        loss, hits = self._forward(weights, batch, observed)
+        loss, hits, _ = self._forward(weights, batch, observed)
         [gradients] = torch.autograd.grad(loss.sum(), weights)
         before = self._weights.clone() if sampled else None
         for area, bloc in self._blocs:
@@ -79,7 +79,8 @@ class Stack:
             self.objective.train()
 
     def assess(self, batch: Any) -> Step:
-        return Step(*self._forward(self._evaluated, batch, True))
+        loss, hits, logits = self._forward(self._evaluated, batch, True)
+        return Step(loss, hits, logits=None if self.objective.recipe.head == "custom" else logits)
 
     def checkpoint(self, at: int) -> Checkpoint:
         return {name: tensor[at].clone() for name, tensor in self._tensors(self._evaluated).items()}
@@ -100,10 +101,11 @@ class Stack:
         named = zip(self._shapes.items(), parts, strict=True)
         return {name: part.view(self.size, *shape) for (name, shape), part in named} | self._buffers
 
-    def _forward(self, weights: Tensor, batch: Any, observed: bool) -> tuple[Tensor, Tensor]:
-        def one(tensors: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def _forward(self, weights: Tensor, batch: Any, observed: bool) -> tuple[Tensor, Tensor, Tensor]:
+        def one(tensors: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
             loss, logits = functional_call(self.objective, tensors, (batch,))
-            return loss, self.objective.hits(logits, batch) if observed else loss
+            hits = self.objective.hits(logits, batch) if observed else loss  # vmap can return only tensors
+            return loss, hits, logits if isinstance(logits, Tensor) else loss
 
         # With one seed, the runs would draw the same dropout masks alone too.
         return vmap(one, randomness="same")(self._tensors(weights))

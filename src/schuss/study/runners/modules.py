@@ -156,7 +156,9 @@ class ModuleRunner:
             outcome = self._judged(run, trained, objective, examiner)
             if math.isfinite(outcome.validation_loss) and (math.isfinite(outcome.test_score) or not run.final):
                 return outcome
-        return self._judged(run, replace(trained, diverged=True, weights=None), self._untrained(), examiner)
+        return self._judged(
+            run, replace(trained, diverged=True, weights=None, outputs=None), self._untrained(), examiner
+        )
 
     def _failure(self, run: Run, examiner: Examiner, error: str) -> Outcome:
         try:
@@ -170,7 +172,7 @@ class ModuleRunner:
 
     def _judged(self, run: Run, trained: Trained, objective: Objective | None, examiner: Examiner) -> Outcome:
         reseed(run.seed, self.plan.device)
-        losses, constant = examiner.validate(objective)
+        losses, constant = examiner.validate(objective, trained.outputs)
         if not run.final:
             return trial_outcome(trained, losses, None)
         return final_outcome(trained, losses, None, examiner.score(objective, self._split(run.split).test), constant)
@@ -189,6 +191,7 @@ def plan_for(task: Task, name: str, metric: str | None, seed: int, device_name: 
         with blaming("model"):
             sizes = measure(workload)
         stackable = sizes.stack_size(1, device) > 1 and can_stack(workload, device)
+    workload = replace(workload, recipe=replace(workload.recipe, own_masks=device == CPU and not stackable))
     fingerprint.add(scoring.name, device.type)
     head = workload.recipe.head
     classes = {"binary": 2, "multiclass": workload.width}.get(head, 0)

@@ -83,14 +83,14 @@ class Examiner:
     scoring: Scoring
     lesson: Lesson
 
-    def validate(self, objective: Objective | None) -> tuple[np.ndarray, bool]:
-        """Return each validation row's loss, and whether the prediction is constant."""
+    def validate(self, objective: Objective | None, known: Tensor | None) -> tuple[np.ndarray, bool]:
+        """Return each validation row's loss, and whether the prediction is constant. `known` saves a pass."""
         rows, head, targets = self.lesson.validation_rows, self.workload.recipe.head, self.workload.targets
         if head == "custom" or targets is None:
             parts = [self._pass(objective, block, keep=False) for block in blocks_of(rows)]
             return np.concatenate([part[0] for part in parts]), False
         if self.workload.standard:
-            outputs = self._outputs(objective, rows)
+            outputs = self._outputs(objective, rows, known)
             return selection_losses(head, outputs, targets[rows]), is_constant(head, outputs, targets[rows])
         losses, logits, _ = zip(*(self._pass(objective, block) for block in blocks_of(rows)), strict=True)
         return np.concatenate(losses), is_constant(head, _matrix(torch.cat(logits)), targets[rows])
@@ -109,13 +109,13 @@ class Examiner:
             outputs = torch.from_numpy(self._outputs(None, rows)).to(outputs).reshape(outputs.shape)
         return float(function(outputs, target))
 
-    def _outputs(self, objective: Objective | None, rows: np.ndarray) -> np.ndarray:
+    def _outputs(self, objective: Objective | None, rows: np.ndarray, known: Tensor | None = None) -> np.ndarray:
         workload = self.workload
         assert workload.targets is not None
         constant = best_constant(workload.recipe.head, workload.width, workload.targets[self.lesson.training_rows])
         if objective is None:
             return np.tile(constant, (len(rows), 1))
-        return finite_or(constant, _matrix(self._pass(objective, rows)[1]))
+        return finite_or(constant, _matrix(self._pass(objective, rows)[1] if known is None else known))
 
     @torch.no_grad()
     def _pass(self, objective: Objective | None, rows: np.ndarray, keep: bool = True) -> tuple[np.ndarray, Any, Any]:
