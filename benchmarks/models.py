@@ -1,8 +1,8 @@
 """Training steps per second of PyTorch models on all cores: Schuss's runners against plain PyTorch loops.
 
-The plain loops have their data in memory as floats, count with the better of PyTorch's default and fused Adam,
-and are never validated. Each run is one epoch. Schuss's time includes shuffling, validating, and setting each run up. Starting worker
-processes is left out on both sides. Name models on the command line to time only those.
+The plain loops have their data in memory as floats, count with the better of PyTorch's default and fused Adam, and
+are never validated. Each run is one epoch. Schuss's time includes shuffling, validating, and setting each run up.
+Starting worker processes is left out on both sides. Name models on the command line to time only those.
 """
 
 import multiprocessing
