@@ -40,7 +40,7 @@ class Targets:
 
     def _report(self, what, value, met, target, unit):
         self.missed += not met
-        print(f"{'met   ' if met else 'MISSED'} {what}: {value:.3g}{unit} ({target}{unit})", flush=True)
+        print(f"{'met   ' if met else 'MISSED'} {what}: {value:.4g}{unit} ({target}{unit})", flush=True)
 
     def finish(self):
         raise SystemExit(1 if self.missed else 0)

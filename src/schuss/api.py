@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from hashlib import sha256
@@ -38,7 +38,7 @@ def compare(
     epochs: int | None = None,
     batch_size: int | None = None,
     minutes: float | None = None,
-    hidden: str | int | Iterable[int] | None = None,
+    hidden: Any = None,
     init: str | None = None,
     metric: str | None = None,
     seed: int = 0,
@@ -64,7 +64,7 @@ def compare(
         epochs: The most that a run trains (200). It stops earlier when the validation loss stops falling.
         batch_size: Rows in a step.
         minutes: The time that the plan aims at, for 14 optimizers on two cores; `inf` for the full protocol.
-        hidden: The widths of a dense network's hidden layers (64, 64).
+        hidden: The widths of a dense network's hidden layers, as (64, 64) or "64,64".
         init: A dense network's initial weights: "fan-in", "glorot", "he" or "small-uniform".
         metric: The test score: "log_loss", "accuracy" or "auc" for classes, else "mse" or "mae".
         seed: The same seed gives the same result.

@@ -123,5 +123,5 @@ def test_large_and_small_matrices_in_one_step_agree_with_plain_code(dtype, toler
         assert set(optimizer.backends.values()) == {backend}
         return weights
 
-    shapes = [(300, 200), (7,), (128, 64, 3, 3), (9, 20)]
+    shapes = [(300, 200), (7,), (128, 64, 3, 3), (9, 20), (300, 200), (520, 520), (520, 520)]
     assert_same_moves(run("fused"), run("plain"), parameters(shapes), tolerance)

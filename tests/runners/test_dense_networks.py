@@ -11,13 +11,13 @@ import pytorch_optimizer
 import schedulefree
 import torch
 
-from schuss import errors
+from schuss import ThirdParty, errors
 from schuss.engines.training import STATISTICS, Training
 from schuss.errors import InputError
 from schuss.rules.catalogue import find
 from schuss.rules.spaces import Range
 from schuss.study.runners import runner_for
-from schuss.study.runs import Run, ThirdParty
+from schuss.study.runs import Run
 
 SHORT = Training(epochs=4, batch_size=16)
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import pickle
 import random
 import subprocess
@@ -20,6 +19,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
+from schuss import ThirdParty
 from schuss.engines.compiled.batches import epoch_orders
 from schuss.engines.pytorch import sizes
 from schuss.engines.pytorch.stack import Stack
@@ -28,7 +28,7 @@ from schuss.errors import InputError
 from schuss.rules.catalogue import CATALOGUE, find
 from schuss.study.runners import runner_for
 from schuss.study.runners.modules import ModuleRunner
-from schuss.study.runs import Run, ThirdParty
+from schuss.study.runs import Run
 from schuss.tasks import Task
 from schuss.tasks.tables.splits import split_examples
 
@@ -461,7 +461,7 @@ def test_another_process_needs_no_task_file_and_finds_the_same_digest(written, t
     assert pickle.loads(done.stdout) == (runner.run([run_of()]), runner.about.digest)
 
 
-@pytest.mark.skipif(not os.environ.get("SCHUSS_PRETRAINED"), reason="downloads a model; set SCHUSS_PRETRAINED=1")
+@pytest.mark.slow  # downloads a model
 def test_a_pretrained_model_is_fine_tuned():
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 

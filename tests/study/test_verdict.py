@@ -93,6 +93,14 @@ def test_an_optimizer_that_always_diverges_comes_last_and_is_never_picked(positi
     assert verdict.recommendation.contender.label != str(position)
 
 
+@pytest.mark.parametrize("position", [0, 1, 2])
+def test_a_run_without_any_score_counts_as_its_split_s_worst(position):
+    scores = np.full((3, 4), 0.5)
+    scores[position, 1] = np.nan
+    last = verdict_of(scores, [0.5] * 4).ranking[-1]
+    assert (last.contender.label, last.score) == (str(position), (3 * 0.5 + 5.0) / 4)
+
+
 def test_a_split_keeps_the_robust_default_unless_another_is_clearly_better():
     random = np.random.default_rng(0)
     losses, noise = random.exponential(size=32), random.normal(0, 0.1, 32)

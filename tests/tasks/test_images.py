@@ -16,11 +16,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from schuss import ThirdParty
 from schuss.engines.training import Training
 from schuss.errors import InputError
 from schuss.rules.catalogue import find
 from schuss.study.runners import IMAGE_TASKS, runner_for
-from schuss.study.runs import Run, ThirdParty
+from schuss.study.runs import Run
 from schuss.tasks.images.files import PUBLICATIONS, load_images
 
 RANDOM = np.random.default_rng(0)

@@ -1,6 +1,7 @@
 """CPU tensors: each rule as one pass over memory, on PyTorch's own threads."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -15,12 +16,13 @@ from schuss.kernels.lanes import BYTES
 from schuss.kernels.sharing import SharedStep, Update, launcher_of
 from schuss.optim import replay
 from schuss.optim.tensors import Tracked, is_dense, same_layout
-from schuss.rules.cutting import CARRIED, cut
+from schuss.rules.cutting import CARRIED, Cut, cut
 from schuss.rules.program import Program
 from schuss.rules.values import FLAT
 
 _LAUNCH = launcher_of(torch._C.__file__)
 _LARGEST_PRODUCT = 2**23  # multiplications; beyond this PyTorch's threaded products are faster
+_LARGEST_STACK = 2**21  # elements
 
 
 def lies_flat(tracked: Tracked, gradient: Tensor) -> bool:
@@ -53,34 +55,63 @@ class FusedStep:
         self.shared = (
             _shared([_update(tensors[at], tensors[at].recording.step) for at in self.whole]) if self.whole else None
         )
-        large = {at: tracked for at, tracked in enumerate(tensors) if _is_large_matrix(tracked)}
-        sizes = [tracked.weight.numel() * BYTES[tracked.recording.step.precision] for tracked in large.values()]
+        alike = defaultdict(list)
+        for at, tracked in enumerate(tensors):
+            if _is_large_matrix(tracked):
+                alike[_stack_key(tracked)].append(at)
+        stacks = []
+        for members in alike.values():
+            most = max(1, _LARGEST_STACK // tensors[members[0]].weight.numel())
+            stacks += [members[start : start + most] for start in range(0, len(members), most)]
+        sizes = [sum(_working_bytes(tensors[at]) for at in members) for members in stacks]
         memory = torch.empty(max(sizes, default=0), dtype=torch.uint8, device="cpu")
-        self.large = {at: _LargeMatrix(tracked, memory) for at, tracked in large.items()}
+        self.stacks = [(_Stack([tensors[at] for at in members], memory), members) for members in stacks]
 
     def __call__(self, gradients: Sequence[Tensor]) -> None:
         addresses = list(map(Tensor.data_ptr, gradients))
-        for at, matrix in self.large.items():
-            matrix.step(addresses[at])
+        for stack, members in self.stacks:
+            stack.step([addresses[at] for at in members])
         if self.shared:
-            self.shared.run([addresses[at] for at in self.whole] if self.large else addresses, _LAUNCH)
+            self.shared.run([addresses[at] for at in self.whole] if self.stacks else addresses, _LAUNCH)
 
 
-class _LargeMatrix:
-    def __init__(self, tracked: Tracked, memory: Tensor) -> None:
-        program, weight = tracked.recording.step, tracked.weight
-        parts = cut(program)
-        assert parts is not None
-        carried = memory[: weight.numel() * BYTES[program.precision]].view(getattr(torch, program.precision))
-        self.tracked = replace(tracked, state=tracked.state | {CARRIED: carried.view(len(weight), -1)})
-        self.before, self.after = (_shared([_update(self.tracked, part)]) for part in (parts.before, parts.after))
-        self.products = parts.products
+class _Stack:
+    """Large matrices of one size, whose products are taken together."""
 
-    def step(self, gradient: int) -> None:
-        state = {name: value for name, value in self.tracked.state.items() if name == CARRIED or not value.ndim}
-        self.before.run([gradient], _LAUNCH)
-        replay.update(self.products, self.tracked.settings.numbers, state[CARRIED], None, state)
-        self.after.run([gradient], _LAUNCH)
+    def __init__(self, tensors: Sequence[Tracked], memory: Tensor) -> None:
+        self.first, self.parts = tensors[0], _cut(tensors[0])
+        memory = memory[: sum(map(_working_bytes, tensors))].view(getattr(torch, self.parts.products.precision))
+        self.carried = memory.view(len(tensors), len(self.first.weight), -1)
+        self.counters = {name: value for name, value in self.first.state.items() if not value.ndim}
+        tensors = [
+            replace(each, state=each.state | {CARRIED: its}) for each, its in zip(tensors, self.carried, strict=True)
+        ]
+        self.before, self.after = (
+            _shared([_update(tracked, part) for tracked in tensors]) for part in (self.parts.before, self.parts.after)
+        )
+
+    def step(self, gradients: list[int]) -> None:
+        self.before.run(gradients, _LAUNCH)
+        numbers, state = self.first.settings.numbers, self.counters | {CARRIED: self.carried}
+        self.carried.copy_(replay.results(self.parts.products, numbers, self.carried[0], None, state, True)[CARRIED])
+        self.after.run(gradients, _LAUNCH)
+
+
+def _stack_key(tracked: Tracked) -> Hashable:
+    """Products that read a step count stay alone, since counts can differ."""
+    products = _cut(tracked).products
+    counted = any(node.op == "state" and not node.shape for node in products.nodes)
+    return tracked if counted else (products, tracked.settings, len(tracked.weight), tracked.weight.numel())
+
+
+def _cut(tracked: Tracked) -> Cut:
+    parts = cut(tracked.recording.step)
+    assert parts is not None
+    return parts
+
+
+def _working_bytes(tracked: Tracked) -> int:
+    return tracked.weight.numel() * BYTES[tracked.recording.step.precision]
 
 
 def _shared(updates: Sequence[Update]) -> SharedStep:

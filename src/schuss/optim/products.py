@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,22 +34,24 @@ def with_addmm(program: Program) -> Program:
     return replace(program, nodes=tuple(map(fused, nodes)))
 
 
-def product(
-    node: Node, a: Tensor, b: Tensor, addend: Tensor | None = None, beta: float = 1, alpha: float = 1
-) -> Tensor:
+def product(node: Node, a: Tensor, b: Tensor, addend: Tensor | None = None, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """Of two matrices, or of two stacks of them."""
     # Only a CPU's products are slow enough for the symmetry to pay.
-    if node.label == SYMMETRIC and len(a) >= 2 * _BAND and a.is_cpu and type(a) is Tensor:
+    if node.label == SYMMETRIC and a.shape[-2] >= 2 * _BAND and a.is_cpu and type(a) is Tensor:
         result = _symmetric_product(a, b)
-        return result if addend is None else result.mul_(alpha).add_(addend, alpha=beta)
-    return a @ b if addend is None else torch.addmm(addend, a, b, beta=beta, alpha=alpha)
+    elif addend is None or isinstance(beta, Tensor) or isinstance(alpha, Tensor):
+        result = a @ b
+    else:
+        return (torch.addmm if a.ndim == 2 else torch.baddbmm)(addend, a, b, beta=beta, alpha=alpha)
+    return result if addend is None else result.mul_(alpha).add_(addend * beta)
 
 
 def _symmetric_product(a: Tensor, b: Tensor) -> Tensor:
     """Compute bands from the diagonal on, and mirror them."""
-    side = len(a)
-    result, band = a.new_empty(side, side), max(_BAND, side // 4)
+    side = a.shape[-2]
+    result, band = a.new_empty(*a.shape[:-1], side), max(_BAND, side // 4)
     for top in range(0, side, band):
-        block = a[top : top + band] @ b[:, top:]
-        result[top : top + band, top:] = block
-        result[top + band :, top : top + band] = block[:, band:].T
+        block = a[..., top : top + band, :] @ b[..., top:]
+        result[..., top : top + band, top:] = block
+        result[..., top + band :, top : top + band] = block[..., band:].mT
     return result

@@ -28,7 +28,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "not_equal": operator.ne,
     "logical_and": operator.and_,
     "logical_or": operator.or_,
-    "transpose": torch.t,
+    "transpose": lambda x: x.mT,
+    "sum": lambda x: x.sum((-2, -1), keepdim=x.ndim > 2),
 }
 
 
@@ -55,7 +56,6 @@ def tensor_functions(dtype: str, precision: str, coarse: bool = False) -> interp
         minimum=partial(_extreme, torch.minimum, torch.clamp_max),
         where=where,
         narrow=narrow,
-        sum=partial(torch.sum, dtype=working),
         coarse=lambda x: x.bfloat16() if coarse else x,
     )
     return lambda node: partial(product, node) if node.op in ("matmul", "addmm") else functions(node)
@@ -75,12 +75,13 @@ def results(
     weight: Tensor,
     gradient: Tensor | None = None,
     state: Mapping[str, Tensor] | None = None,
+    stacked: bool = False,
 ) -> dict[str, Any]:
-    """Compute a program's results, and change nothing."""
+    """Compute a program's results, and change nothing. With `stacked`, the state holds several weights' matrices."""
     program, working = with_addmm(program), getattr(torch, program.precision)
 
     def operand(tensor: Tensor) -> Tensor:
-        return tensor.to(working) if program.shape == FLAT else tensor.to(working).flatten(1)
+        return tensor.to(working) if program.shape == FLAT or stacked else tensor.to(working).flatten(1)
 
     values = {name: operand(value) if program.state[name] else value.item() for name, value in (state or {}).items()}
     leaves = interpreter.leaves(

@@ -61,7 +61,7 @@ def _axis(verdict: Verdict) -> Axis:
 
 
 def _styles(study: Study, verdict: Verdict) -> list[Style]:
-    """By position in the field, with the reference last. At first the charts show the choice, the best and the worst."""
+    """By position in the field, with the reference last. Charts start with the choice, the best and the worst."""
     order = [standing.position for standing in verdict.ranking]
     chosen = [study.contenders.index(verdict.recommendation.contender)] if verdict.recommendation else []
     shown = list(dict.fromkeys([*list(dict.fromkeys(chosen + order))[: _SHOWN - 1], order[-1]]))

@@ -75,7 +75,7 @@ def _choice(choice: Recommendation, splits: int) -> str:
     label, share = choice.contender.label, f"{choice.picked} of {splits} splits"
     if choice.tuned:
         return f"The validation rows favour {label}, which was the pick of {share}."
-    return f"On {share}, nothing clearly beat {label} at its defaults on the validation rows."
+    return f"On {share}, nothing clearly beat {label} at these untuned settings on the validation rows."
 
 
 def _gain(gain: Interval) -> str:
@@ -102,8 +102,9 @@ def baseline_words(verdict: Verdict) -> str:
     if not verdict.baseline_leads:
         return ""
     name, lead = max(verdict.baseline_leads.items(), key=lambda item: item[1].estimate)
+    who = BASELINE_WORDS[name].capitalize()
     if lead.low > 0:
-        return f"{BASELINE_WORDS[name].capitalize()} beats every network here, by {lead.estimate:.1%}."
+        return f"{who} beats every network here, by {lead.estimate:.1%}."
     if lead.estimate >= 0:
-        return f"{BASELINE_WORDS[name].capitalize()} scores {lead.estimate:.1%} better than any network here, which could be chance."
+        return f"{who} scores {lead.estimate:.1%} better than any network here, which could be chance."
     return ""

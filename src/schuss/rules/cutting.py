@@ -26,7 +26,7 @@ def cut(program: Program) -> Cut | None:
     entries = [at for at, node in enumerate(program.nodes) if node.op == "coarse"]
     if len(entries) != 1:
         return None
-    inside, outside = set(entries), set()
+    inside, outside = set(entries), set[int]()
     for at, node in enumerate(program.nodes):
         if at not in inside and (outside.intersection(node.args) or (node.shape and not node.args)):
             outside.add(at)

@@ -1,7 +1,7 @@
 """How much a study does. An expensive task gets a smaller budget, judged from sizes so that results repeat."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from schuss.engines.training import Training
 from schuss.study.runners.interface import Cost
@@ -22,7 +22,7 @@ class Plan:
     seeds: int = 3
     """Fresh runs of the best setting, which alone are scored on the test rows."""
     seed: int = 0
-    training: Training = Training()
+    training: Training = field(default_factory=Training)
     race_steps: int | None = None
     """The length of a race's short runs; None if every trial runs in full."""
 

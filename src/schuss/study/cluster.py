@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from schuss.errors import InputError, require
 from schuss.study.budget import run_seconds
@@ -45,7 +45,7 @@ class _Holder(distributed.WorkerPlugin):
 
 def _work_on(holder: str, jobs: Sequence[Job]) -> list[Any]:
     worker = distributed.get_worker()
-    runner = worker.plugins[holder].runner
+    runner = cast(_Holder, worker.plugins[holder]).runner
     if runner is None:
         raise InputError(f"the worker {worker.address} has another version of Schuss; install the same one everywhere")
     return [work(runner, job) for job in jobs]

@@ -20,12 +20,10 @@ from schuss.study.protocol import derive_seed
 from schuss.study.records import Failure, Finalist, Profile, SplitResult, Study, Trial
 from schuss.study.runs import Outcome, Run
 from schuss.study.search import Search, ranked
+from schuss.study.selection import robust_choice
 
 REFERENCE = Entry("adam", find("adam"))
 """At its defaults, this is what gains are measured against."""
-
-_ROBUST = ("adamw-ema", "adam", "adamw")
-"""The first of these in the field is, at its defaults, what a split picks when it cannot tell."""
 
 Cell = tuple[int, Entry]
 """A split and an optimizer."""
@@ -41,15 +39,15 @@ class _Comparison:
     def __init__(self, ledger: Ledger, field: Sequence[Entry], plan: Plan) -> None:
         self.ledger, self.field, self.plan, self.splits = ledger, field, plan, range(plan.splits)
         self.contenders = {entry: entry.described() for entry in field}
-        self.robust = next((entry for name in _ROBUST for entry in field if entry.rule is find(name)), None)
         self.first_training = replace(plan.training, max_steps=plan.race_steps) if plan.race_steps else plan.training
         self.pace = plan.training.pace(ledger.runner.cost.training_rows)
+        self.robust = robust_choice(field, ledger.runner.about, plan, self.pace)
         self.errors: dict[str, dict[Run, str]] = {}
 
     def study(self) -> Study:
         self.probe()
         tried, best = self.tune()
-        untuned = [(split, entry, ()) for split in self.splits for entry in (REFERENCE, self.robust) if entry]
+        untuned = [(split, *each) for split in self.splits for each in ((REFERENCE, ()), self.robust) if each]
         settings = dict.fromkeys([*((*cell, point) for cell, point in best.items()), *untuned])
         finals = self.finish({setting: self.finals(*setting) for setting in settings}, self.splits)
 
@@ -60,7 +58,7 @@ class _Comparison:
             SplitResult(
                 tuple(finalist(split, entry, best[split, entry]) for entry in self.field),
                 finalist(split, REFERENCE),
-                self.robust and finalist(split, self.robust),
+                finalist(split, *self.robust) if self.robust else None,
                 self.ledger.baselines(split),
                 tuple(tuple(tried[split, entry]) for entry in self.field),
             )

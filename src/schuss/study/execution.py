@@ -15,7 +15,8 @@ Job: TypeAlias = Sequence[Run] | int
 
 
 class Executor(Protocol):
-    workers: int
+    @property
+    def workers(self) -> int: ...
 
     def finish(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Any]]:
         """Yield each job, as it ends, with what `work` made of it."""

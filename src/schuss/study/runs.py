@@ -2,16 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 from schuss.engines.third_party import ThirdParty
-from schuss.engines.training import STATISTICS, Curves, Training, same_values
+from schuss.engines.training import Curves, Training, same_values
 from schuss.rules.rule import Rule
-
-__all__ = ["STATISTICS", "Curves", "Outcome", "Point", "Run", "Runner", "ThirdParty", "settings_at"]
-
-Point: TypeAlias = tuple[tuple[str, float], ...]
-"""Values for the searched settings, under their names in the search space."""
+from schuss.rules.spaces import Point, settings_at
 
 
 @dataclass(frozen=True)
@@ -25,6 +21,10 @@ class Run:
     final: bool
     """Only final runs see the test rows."""
     training: Training = field(default_factory=Training)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return settings_at(self.rule.defaults, self.point)
 
 
 @dataclass(frozen=True)
@@ -49,27 +49,3 @@ class Outcome:
     """Of a final run: whether its best checkpoint gives all validation rows one class, or nearly one value."""
 
     __eq__ = same_values
-
-
-class Runner(Protocol):
-    """Carries out runs on one task. Its methods are called from several threads."""
-
-    def run(self, run: Run) -> Outcome: ...
-
-    def baselines(self, split: int) -> dict[str, float]:
-        """The test scores of the models that are not networks."""
-
-    def cancel(self) -> None:
-        """Make the runs in progress return soon."""
-
-
-def settings_at(rule: Rule | ThirdParty, point: Point) -> dict[str, Any]:
-    """Return a point as keyword arguments of its rule."""
-    settings: dict[str, Any] = {}
-    for key, value in point:
-        name, bracket, index = key.rstrip("]").partition("[")
-        if bracket:
-            parts = list(settings.get(name, rule.settings[name].default))
-            parts[int(index)] = value
-        settings[name] = tuple(parts) if bracket else value
-    return settings

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import comb
+from math import comb, isfinite
 from typing import Any
 
 import numpy as np
 
 from schuss.rules.spaces import settings_at
 from schuss.study.intervals import Interval, paired_interval
-from schuss.study.records import Contender, Finalist, Study
+from schuss.study.records import Contender, Finalist, SplitResult, Study
 from schuss.study.search import typical_point
 from schuss.study.selection import merit, pick
 
@@ -61,23 +61,29 @@ class Verdict:
 
 def judge(study: Study) -> Verdict:
     splits, sign = study.splits, 1 if study.about.higher_is_better else -1
+    worst = [_worst_score(split, sign) for split in splits]
+
+    def scored(finalists: Sequence[Finalist]) -> np.ndarray:
+        """The mean test score on each split. A run that could not be scored at all counts as the split's worst."""
+        scores = np.array([[outcome.test_score for outcome in each.outcomes] for each in finalists])
+        return np.where(np.isfinite(scores), scores, np.transpose([worst])).mean(axis=1)
 
     def gain(scores: np.ndarray, over: np.ndarray, comparisons: int = 1, unit: np.ndarray | None = None) -> Interval:
         scale = abs((over if unit is None else unit).mean()) or 1.0
         return paired_interval(sign * (scores - over) / scale + 0.0, comparisons)  # adding 0.0 turns −0.0 into 0.0
 
-    reference = _scores([split.reference for split in splits])
+    reference = scored([split.reference for split in splits])
     field = list(zip(*(split.tuned for split in splits), strict=True))
-    order = sorted(range(len(field)), key=lambda at: (_diverged(field[at]) == 1, -sign * _scores(field[at]).mean()))
-    best = _scores(field[order[0]])
-    behind = [gain(_scores(finalists), best, comb(len(field), 2), reference) for finalists in field]
+    order = sorted(range(len(field)), key=lambda at: (_diverged(field[at]) == 1, -sign * scored(field[at]).mean()))
+    best = scored(field[order[0]])
+    behind = [gain(scored(finalists), best, comb(len(field), 2), reference) for finalists in field]
     ranking = tuple(
         Standing(
             study.contenders[at],
             at,
             _params(study.contenders[at], field[at]),
-            float(_scores(field[at]).mean()),
-            gain(_scores(field[at]), reference, len(field)),
+            float(scored(field[at]).mean()),
+            gain(scored(field[at]), reference, len(field)),
             _diverged(field[at]) < 1 and behind[at].high >= 0,
             _diverged(field[at]),
         )
@@ -87,7 +93,7 @@ def judge(study: Study) -> Verdict:
     picks, recommendation = [pick(split) for split in splits], None
     if choice := _choose(study, picks):
         contender, params, tuned, picked = choice
-        scores = _scores(picks)
+        scores = scored(picks)
         recommendation = Recommendation(contender, params, float(scores.mean()), gain(scores, reference), tuned, picked)
 
     baselines = {name: np.array([split.baselines[name] for split in splits]) for name in splits[0].baselines}
@@ -119,9 +125,9 @@ def _choose(study: Study, picks: Sequence[Finalist]) -> tuple[Contender, dict[st
     return contenders[label][1], _params(contenders[label][1], columns[label]), True, tuned.count(label)
 
 
-def _scores(finalists: Sequence[Finalist]) -> np.ndarray:
-    """The mean test score on each split."""
-    return np.array([[outcome.test_score for outcome in each.outcomes] for each in finalists]).mean(axis=1)
+def _worst_score(split: SplitResult, sign: int) -> float:
+    scores = [outcome.test_score for each in (*split.tuned, split.reference) for outcome in each.outcomes]
+    return min(filter(isfinite, [*scores, *split.baselines.values()]), key=lambda score: sign * score, default=0.0)
 
 
 def _diverged(finalists: Sequence[Finalist]) -> float:

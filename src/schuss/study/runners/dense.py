@@ -17,7 +17,7 @@ from schuss.study.protocol import derive_seed
 from schuss.study.runners.interface import About, Cost
 from schuss.study.runners.outcomes import failed, final_outcome, finite_or, trial_outcome
 from schuss.study.runners.workers import Workers
-from schuss.study.runs import Outcome, Run, settings_at
+from schuss.study.runs import Outcome, Run
 from schuss.tasks.networks import Dense, Layers
 from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_outputs
 from schuss.tasks.tracebacks import described
@@ -87,7 +87,7 @@ class DenseRunner:
     def _arguments(self, run: Run) -> tuple[Any, ...]:
         data = self.data(run.split)
         layers = self.network.initial_weights(data.train.x.shape[1], data.outputs, run.seed)
-        return data, layers, run.rule, settings_at(run.rule, run.point), run.training, run.seed, self._cancellation
+        return data, layers, run.rule, run.settings, run.training, run.seed, self._cancellation
 
     def _outcome(self, run: Run, trained: Trained, error: str | None = None) -> Outcome:
         data = self.data(run.split)

@@ -25,7 +25,7 @@ from schuss.study.runners.interface import REVISION, About, Cost
 from schuss.study.runners.outcomes import failed, final_outcome, trial_outcome
 from schuss.study.runners.scoring import Examiner, Scoring, scoring_for
 from schuss.study.runners.workers import Workers, pack, unpack
-from schuss.study.runs import Outcome, Run, settings_at
+from schuss.study.runs import Outcome, Run
 from schuss.tasks import Task
 from schuss.tasks.fingerprints import Fingerprint
 from schuss.tasks.tables.splits import Split, split_examples
@@ -139,7 +139,7 @@ class ModuleRunner:
         return [*self._run_here(group[: len(group) // 2]), *self._run_here(group[len(group) // 2 :])]
 
     def _attempt(self, group: Sequence[Run], examiner: Examiner) -> list[Outcome]:
-        entries: list[Any] = [(run.rule, settings_at(run.rule, run.point)) for run in group]
+        entries: list[Any] = [(run.rule, run.settings) for run in group]
         workload = self.plan.workload
         if len(group) > 1:
             workload = replace(workload, recipe=replace(workload.recipe, accelerated=False))
