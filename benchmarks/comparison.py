@@ -3,26 +3,10 @@
 python benchmarks/comparison.py titanic_kaggle_train.csv Survived
 """
 
-import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 
-from targets import CORES, Targets, fastest
-
-# A child's peak memory counts its parent's, so PyTorch is imported only after the children have run.
-
-
-def command(path, target, cache):
-    """Return the seconds, the peak memory in MB, and the number of training steps."""
-    arguments = [sys.executable, "-m", "schuss", "compare", path, "--target", target, "--json"]
-    environment, started = os.environ | {"NUMBA_CACHE_DIR": cache}, time.perf_counter()
-    process = subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    steps = json.load(process.stdout)["steps"]
-    peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - started, peak / 1e6, steps
+from targets import CORES, Targets, command, fastest
 
 
 def plain_step_seconds(path, target):
@@ -58,13 +42,14 @@ def plain_step_seconds(path, target):
 def main(path, target):
     targets = Targets()
     with tempfile.TemporaryDirectory() as cache:
-        cold, cold_peak, steps = command(path, target, cache)
-        warm, warm_peak, _ = min(command(path, target, cache) for _ in range(2))
+        runs = [command(path, "--target", target, NUMBA_CACHE_DIR=cache) for _ in range(3)]
+    times, peaks, results = zip(*runs, strict=True)
+    cold, warm, steps = times[0], min(times[1:]), results[0]["steps"]
     step = plain_step_seconds(path, target)
     print(f"{steps:,} steps: {warm:.1f} s warm, {cold:.1f} s cold; the plain loop takes {step * 1e6:.0f} µs a step")
     targets.at_least("against as many steps of the plain loop", step * steps / warm, 30)
     targets.at_most("compiling, as a share of the warm time", (cold - warm) / warm, 1)
-    targets.at_most("peak memory", max(cold_peak, warm_peak), 600, " MB")
+    targets.at_most("peak memory", max(peaks), 600, " MB")
     targets.finish()
 
 

@@ -25,7 +25,12 @@ from schuss.study.field import DEFAULT_FIELD
 from schuss.study.metrics import METRICS
 from schuss.tasks.tables import draw_split, encode, load_table
 
-AGAINST_OPTUNA = ("titanic_kaggle_train.csv", "Admission_Predict_Ver1.1.csv", "winequality-red.csv")
+AGAINST_OPTUNA = (
+    "titanic_kaggle_train.csv",
+    "Admission_Predict_Ver1.1.csv",
+    "winequality-red.csv",
+    "titanic_cs109.csv",
+)
 
 
 def kept(path, compute):

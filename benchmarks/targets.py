@@ -1,7 +1,11 @@
 """What the benchmarks share: timing, and a line for each target."""
 
+import json
 import os
 import platform
+import subprocess
+import sys
+import tempfile
 import time
 
 # These hold old OpenBLAS builds to slower kernels on some machines. No peer should run under them.
@@ -23,6 +27,22 @@ def fastest(contenders, rounds=5):
         work()
     times = [{name: seconds(work) for name, work in contenders.items()} for _ in range(rounds)]
     return {name: min(each[name] for each in times) for name in contenders}
+
+
+def command(*arguments, **environment):
+    """Run `schuss compare` in a new process and folder. Return the seconds, the peak memory in MB and the result.
+
+    A child's peak counts its parent's, so call this before the parent grows.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        line = [sys.executable, "-m", "schuss", "compare", *map(str, arguments), "--json", "--out", folder]
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            line, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+        found = json.load(process.stdout)
+        peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return time.perf_counter() - started, peak / 1e6, found
 
 
 class Targets:

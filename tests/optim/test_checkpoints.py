@@ -5,6 +5,7 @@ import io
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -69,6 +70,13 @@ def test_a_copy_goes_its_own_way(name, duplicate):
     take_steps(*copied, 3)
     assert_equal(snapshot(original[1]), before)
     assert_equal(take_steps(*original, 3), copied[0])
+
+
+def test_a_checkpoint_of_format_1_goes_on_as_it_did(name):
+    """The file holds, for each optimizer, bfloat16 weights and a checkpoint after 3 steps, and the weights after 6."""
+    before, checkpoint, after = torch.load(Path(__file__).parents[1] / "fixtures" / "checkpoints-1.pt")[name]
+    weights, optimizer = resumed(name, before, checkpoint, shapes=[(3, 2), (2,)])
+    assert_same_moves(take_steps(weights, optimizer, range(3, 6)), after, before, 0.05)
 
 
 RESUME = """

@@ -88,7 +88,9 @@ class _Launch:
         self.members, self.program = members, tensors[members[0]].recording.step
         weights = [tensors[at].weight for at in members]
         state = [[tensors[at].state[name] for at in members] for name in _arrays(self.program)]
-        self.homes, self.packed = [weights, *state], weights[0].numel() <= _SMALL
+        self.homes = [weights, *state]
+        # Inductor works on a copy of an input that is not aligned, and older versions do not copy it back.
+        self.packed = weights[0].numel() <= _SMALL or any(homes[0].data_ptr() % 16 for homes in self.homes)
         if self.packed:
             offsets = [0, *accumulate(weight.numel() for weight in weights)]
             self.arrays = [homes[0].new_zeros(max(offsets[-1], _SHORTEST)) for homes in (*self.homes, weights)]

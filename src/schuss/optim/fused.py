@@ -92,8 +92,10 @@ class _Stack:
 
     def step(self, gradients: list[int]) -> None:
         self.before.run(gradients, _LAUNCH)
-        numbers, state = self.first.settings.numbers, self.counters | {CARRIED: self.carried}
-        self.carried.copy_(replay.results(self.parts.products, numbers, self.carried[0], None, state, True)[CARRIED])
+        first = self.carried[0]
+        carried = self.carried if len(self.carried) > 1 else first  # a lone matrix's products copy less
+        state, numbers = self.counters | {CARRIED: carried}, self.first.settings.numbers
+        carried.copy_(replay.results(self.parts.products, numbers, first, None, state, stacked=True)[CARRIED])
         self.after.run(gradients, _LAUNCH)
 
 

@@ -1,0 +1,126 @@
+"""What a study costs beside its runs, and what a smaller budget costs in quality.
+
+    python benchmarks/studies.py [overheads] [memory] [dask] [racing] [copies] [million]
+
+The real tables come from SCHUSS_DATA.
+"""
+
+import math
+import sys
+import tempfile
+import time
+from functools import partial, wraps
+from pathlib import Path
+from unittest import mock
+
+from real_tables import source
+from targets import CORES, Targets, command, fastest, seconds
+
+# isort: split
+import numpy as np
+from reading import write_table
+from sklearn.datasets import make_classification
+
+import schuss
+from schuss.study.budget import Plan
+from schuss.study.ledger import Ledger
+from schuss.study.store import Store
+
+TITANIC = "titanic_kaggle_train.csv"
+
+
+def compare(*arguments, **options):
+    """Always from an empty folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        return schuss.compare(*arguments, out=folder, progress=False, **options)
+
+
+def overheads(targets):
+    spent = []
+
+    def counted(function):
+        @wraps(function)
+        def wrapper(*arguments):
+            started = time.thread_time()
+            result = function(*arguments)
+            spent.append(time.thread_time() - started)
+            return result
+
+        return wrapper
+
+    compare("iris", trials=1, splits=2)
+    methods = {name: counted(getattr(Store, name)) for name in ("fact", "save_fact", "outcome", "curves", "save")}
+    with mock.patch.multiple(Store, **methods), mock.patch.object(Ledger, "_key", counted(Ledger._key)):
+        started = time.perf_counter()
+        compare(*source(TITANIC))
+        whole = time.perf_counter() - started
+    targets.at_most(f"the store's processor time, of Titanic's {whole:.1f} s", 100 * sum(spent) / whole, 3, "%")
+    for field in ("default", "all"):
+        started = time.perf_counter()
+        result = compare(*source(TITANIC), optimizers=field)
+        whole = time.perf_counter() - started
+        with tempfile.TemporaryDirectory() as folder:
+            page = Path(folder, "report.html")
+            share = 100 * seconds(partial(result.report, page)) / whole
+            targets.at_most(f"the page of {len(result.table)} optimizers, of the study's time", share, 10, "%")
+            targets.at_most("its size", page.stat().st_size / 1e6, 8, " MB")
+
+
+def memory(targets):
+    (_, small, few), (_, large, many) = (command("diabetes", "--trials", n, "--epochs", 20) for n in (12, 120))
+    what = f"peak memory with {many['runs']:,} runs, of the {small:.0f} MB with {few['runs']:,}"
+    targets.at_most(what, large / small, 1.1)
+
+
+def dask(targets):
+    from distributed import Client, LocalCluster
+
+    cluster = LocalCluster(n_workers=CORES, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with cluster, Client(cluster) as client:
+        run = partial(compare, *source(TITANIC))
+        times = fastest({"local": run, "dask": partial(run, scheduler=client)}, rounds=2)
+    what = f"{CORES} one-core workers on Titanic ({times['dask']:.1f} s), of the local speed"
+    targets.at_least(what, 100 * times["local"] / times["dask"], 85, "%")
+
+
+def racing(targets):
+    """Only the race differs. Tuning's gain is that of the tuned field over its own defaults."""
+    field, kept = "sgd,adagrad,adam,lp-adam,adamw-ema,schedule-free", []
+    for name in ("penguins_raw.csv", TITANIC, "winequality-red.csv", "water_potability.csv"):
+        run = partial(compare, *source(name), optimizers=field)
+        defaults, full = run(trials=1, minutes=math.inf), run(minutes=math.inf)
+        raced = run(splits=Plan.splits, seeds=Plan.seeds, epochs=200, batch_size=32, minutes=1e-9)
+        assert raced.study.plan.race_steps
+        gains = [100 * (1 - each.table.score.mean() / defaults.table.score.mean()) for each in (full, raced)]
+        share = raced.study.steps / full.study.steps
+        print(
+            f"       {name}: tuning gains {gains[0]:.1f}% in full, {gains[1]:.1f}% raced, in {share:.0%} of the steps"
+        )
+        kept.append(gains[1] / gains[0])
+    targets.at_least("the median share of tuning's gain that racing keeps", 100 * np.median(kept), 90, "%")
+
+
+def copies(targets):
+    for budget, minutes in (("the full protocol", math.inf), ("the smallest budget", 1e-9)):
+        tables = (make_classification(300, 8, flip_y=0.2, random_state=seed) for seed in range(100))
+        options = {"optimizers": "a=adam,b=adam,c=adam", "hidden": 16, "minutes": minutes}
+        apart = [
+            not compare(table, seed=seed, **options).table.tied_with_best.all() for seed, table in enumerate(tables)
+        ]
+        targets.at_most(f"three copies of Adam told apart in 100 studies at {budget}", 100 * np.mean(apart), 5, "%")
+
+
+def million(targets):
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(path := Path(folder, "table.csv"), 1_000_000)
+        whole, peak, found = command(path, "--target", "label")
+    print(f"       {found['plan']}, peak {peak:.0f} MB, gain {found['recommendation']['gain']}, {found['baselines']}")
+    targets.at_most("the default comparison of a million rows", whole / 60, 15, " min")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (memory, overheads, dask, racing, copies, million)}
+    outcome = Targets()
+    for part in sys.argv[1:] or parts:
+        parts[part](outcome)
+    outcome.finish()
