@@ -25,7 +25,7 @@ def test_lightning(name, tmp_path):
             return (self.net(x)[:, 0] - x.sum(1)).square().mean()
 
         def configure_optimizers(self):
-            optimizer = schuss.optim.create(name, self)
+            optimizer = schuss.optim.create(name, self, lr=1e-3)
             return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)]
 
     def fit(epochs, checkpoint=None):
