@@ -1,10 +1,7 @@
 """The image sets' files: fetched from their publishers, checked, and read."""
 
 import gzip
-import os
-import sys
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from schuss.errors import InputError
+from schuss.tasks.downloads import data_folder, downloaded
 from schuss.tasks.images.pixels import Images
 
 _IDX = tuple(f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1"))
@@ -78,10 +76,8 @@ PUBLICATIONS = {
 
 def load_images(name: str) -> Images:
     """Read an image set from the folder that SCHUSS_DATA names, and download what is not there."""
-    import pooch
-
     source = PUBLICATIONS[name]
-    folder = Path(os.environ.get("SCHUSS_DATA") or pooch.os_cache("schuss")).expanduser() / source.folder
+    folder = data_folder() / source.folder
     if missing := [file for file in source.checksums if not (folder / file).is_file()]:
         _download(source, folder, missing)
     advice = "delete it, and Schuss will download it again"
@@ -110,36 +106,18 @@ def _checked(path: Path, source: Publication, complaint: str) -> bytes:
 
 def _download(source: Publication, folder: Path, missing: list[str]) -> None:
     """A file reaches its place only once it is whole and checked."""
-    import pooch
-
     archive = None if source.address.endswith("/") else source.address.rpartition("/")[2]
     origin = f"the archive {source.address}" if archive else source.address
     advice = (
         f"put {', '.join(missing)} from {origin} in {folder}, or set SCHUSS_DATA to the folder that holds {folder.name}"
     )
-    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16)
-    logger = pooch.get_logger()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as partial:
-            logger.addFilter(_silence)  # Pooch would advise on a checksum of the compressed file
-            print(f"Downloading {folder.name} from {source.address}", file=sys.stderr)
-            for file in [archive] if archive else missing:
-                address = source.address if archive else source.address + file
-                pooch.retrieve(address, None, file, partial, downloader=downloader)
-            if archive:
-                _extract(Path(partial, archive), missing)
-            for file in missing:
-                _checked(Path(partial, file), source, f"the downloaded {file} is not the published file; {advice}")
-                Path(partial, file).replace(folder / file)
-    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:  # those of requests are OSErrors
-        raise InputError(f"cannot download {folder.name} ({error.__class__.__name__}); {advice}") from error
-    finally:
-        logger.removeFilter(_silence)
-
-
-def _silence(_: object) -> bool:
-    return False
+    addresses = {archive: source.address} if archive else {file: source.address + file for file in missing}
+    with downloaded(folder, source.address, addresses, advice) as partial:
+        if archive:
+            _extract(partial / archive, missing)
+        for file in missing:
+            _checked(partial / file, source, f"the downloaded {file} is not the published file; {advice}")
+            (partial / file).replace(folder / file)
 
 
 def _extract(archive: Path, names: list[str]) -> None:
