@@ -96,14 +96,23 @@ class Curves:
     validation_accuracy: np.ndarray
     statistics: np.ndarray
     """[validations, 8] in the order of `STATISTICS`: means over up to four evenly spaced steps."""
+    path: np.ndarray | None = None
+    """On a test function: [steps, coordinates]."""
 
     __eq__ = same_values
+
+    @classmethod
+    def sparse(cls, steps: np.ndarray, losses: np.ndarray, path: np.ndarray | None = None) -> "Curves":
+        """The training loss alone, for runs that come by the thousand."""
+        nothing = np.empty(0)
+        return cls(steps, losses, nothing, nothing, nothing, nothing, path)
 
     @classmethod
     def of(cls, history: np.ndarray, loss_scale: float = 1.0) -> "Curves":
         """Keep the whole of a short history, and evenly spaced rows of a long one."""
         kept = history[np.linspace(0, len(history) - 1, min(len(history), _MOST_POINTS)).round().astype(int)]
-        curves = cls(*kept.T[:FIRST_STATISTIC].copy(), kept[:, FIRST_STATISTIC:].copy())  # type: ignore[call-arg]
+        columns = (*kept.T[:FIRST_STATISTIC].copy(), kept[:, FIRST_STATISTIC:].copy())
+        curves = cls(*columns)
         return replace(
             curves,
             steps=curves.steps.astype(np.int64),

@@ -13,8 +13,11 @@ from schuss.study.store import Store
 
 
 class Ledger:
-    def __init__(self, runner: Runner, executor: Executor, store: Store, on_done: Callable[[Run, bool], None]) -> None:
-        """`on_done(run, is_new)` is called for every run that is asked for."""
+    def __init__(
+        self, runner: Runner, executor: Executor, store: Store, on_done: Callable[[Run, bool], None], scope: str = ""
+    ) -> None:
+        """`on_done(run, is_new)` is called for every run that is asked for. Tasks that share a store need a `scope`."""
+        self._scope = scope
         self.runner, self.executor, self.store, self.on_done = runner, executor, store, on_done
         self.steps: dict[bytes, int] = {}
         """Of the runs that this study has asked for."""
@@ -56,4 +59,4 @@ class Ledger:
 
     def _key(self, run: Run) -> bytes:
         parts = (self._digest(run.rule), run.point, run.split, run.seed, run.final, run.training)
-        return sha256(repr(parts).encode()).digest()[:16]
+        return sha256((self._scope + repr(parts)).encode()).digest()[:16]

@@ -47,5 +47,7 @@ class Outcome:
     """Of a final run, with losses in the target's units."""
     constant_prediction: bool = False
     """Of a final run: whether its best checkpoint gives all validation rows one class, or nearly one value."""
+    converged: bool = False
+    """Whether it ended by reaching its task's target loss, if the task has one."""
 
     __eq__ = same_values

@@ -65,6 +65,11 @@ class Store:
         with self._connection:
             self._connection.execute("REPLACE INTO facts VALUES (?, ?)", (name, _packed(value)))
 
+    @property
+    def paper(self) -> str | None:
+        """The paper whose experiments the folder holds; None for a comparison."""
+        return (self.fact("identity", dict[str, Any]) or {}).get("paper")
+
     def count(self) -> int:
         return self._connection.execute("SELECT count(*) FROM runs").fetchone()[0]
 
@@ -108,14 +113,26 @@ def study_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Store]:
             yield store
 
 
-def load_study(folder: Path) -> Study:
-    """Read the last finished study of a folder."""
+@contextmanager
+def existing_folder(folder: Path) -> Iterator[Store]:
     if not (folder / DATABASE).is_file():
         raise InputError(f"{folder} is not a study's folder: it has no {DATABASE}")
     with _opened(folder, create=False) as store:
+        yield store
+
+
+def unfinished(folder: Path) -> InputError:
+    return InputError(f"the study in {folder} has not finished; run its command again to resume it")
+
+
+def load_study(folder: Path) -> Study:
+    """Read the last finished study of a folder."""
+    with existing_folder(folder) as store:
         if study := store.fact("study", Study):
             return study
-    raise InputError(f"the study in {folder} has not finished; run its command again to resume it")
+        if store.paper:
+            raise InputError(f"{folder} holds a paper's experiments; open it with schuss.papers.load")
+    raise unfinished(folder)
 
 
 @contextmanager

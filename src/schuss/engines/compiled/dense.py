@@ -1,6 +1,6 @@
 """Train a dense network, and predict with it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -10,8 +10,8 @@ from schuss.engines.compiled import loop
 from schuss.engines.compiled.layout import layout_of
 from schuss.engines.compiled.passes import HEADS
 from schuss.engines.training import CALIBRATION_BATCHES, COLUMNS, Trained, Training
-from schuss.kernels.binding import address, aligned, bind
-from schuss.rules.recording import record
+from schuss.kernels.binding import Bound, address, aligned, bind
+from schuss.rules.recording import Recording, record
 from schuss.rules.rule import Rule
 from schuss.rules.values import FLAT, matrix_shape
 from schuss.tasks.images.pixels import Pixels
@@ -44,29 +44,30 @@ def train(
     *,
     dropout: float = 0.0,
     observed: bool = False,
+    sigmoid: bool = False,
+    schedule: Callable[[int, int], float] | None = None,
+    target_loss: float = 0.0,
 ) -> Trained:
     """Train from the given layers. `seed` sets the order of the rows and the masks. The test rows are not read.
 
     The history of an `observed` run also has accuracies and statistics. Observing changes nothing else.
+    With `sigmoid`, every layer ends in one, the last included. `schedule` is a `Task`'s. The run ends once its
+    training loss is below `target_loss`. Without validation rows, the training loss stands in for theirs.
     """
     flags, numbers = rule.configure(settings)
     layout = layout_of(layers)
     weights = layout.flatten(layers)
     gradients, evaluated, best = (aligned(layout.size) for _ in range(3))
-    bound = [
-        bind(record(rule, flags, matrix_shape(*w.shape) if w.ndim == 2 else FLAT), numbers, w, g, copy)
-        for w, g, copy in zip(
-            *(layout.tensors(flat, rule.matrices) for flat in (weights, gradients, evaluated)), strict=True
-        )
-    ]
-    updates = [
-        (b.step, address(b.step_record), b.evaluate, address(b.evaluate_record), address(b.numbers), b.size)
-        for b in bound
-    ]
+    bound, updates = [], []
+    tensors = (layout.tensors(flat, rule.matrices) for flat in (weights, gradients, evaluated))
+    for w, g, copy in zip(*tensors, strict=True):
+        recording = record(rule, flags, matrix_shape(*w.shape) if w.ndim == 2 else FLAT)
+        bound.append(bind(recording, numbers, w, g, copy))
+        updates.append(update_for(bound[-1], recording))
     entry_point, started = loop.entry_points()[0], perf_counter()
 
     pace = training.pace(len(data.train.y), bool(layout.batch_norms))
-    table, _memory = layout.workspace(pace.batch_size, bool(dropout))
+    table, _memory = layout.workspace(pace.batch_size, bool(dropout), sigmoid)
     (training_x, training_y, order), (validation_x, validation_y, held_out) = map(_rows, (data.train, data.validation))
     arrays = {
         "training_x": training_x,
@@ -81,6 +82,8 @@ def train(
         "evaluated": evaluated,
         "best": best,
     }
+    if schedule:
+        arrays["rates"] = numbers["lr"] * np.array([schedule(step, pace.steps) for step in range(pace.steps)], float)
     calibrated = bool(layout.batch_norms and rule.evaluate)
     fields = {
         "head": HEADS[data.problem],
@@ -96,6 +99,7 @@ def train(
         "sampling": pace.sampling * observed,
         "calibration": min(CALIBRATION_BATCHES, pace.rows // pace.batch_size) * calibrated,
         "dropout": dropout,
+        "target_loss": target_loss,
         "random": seed,
         **{name: address(array) for name, array in arrays.items()},
     }
@@ -109,6 +113,13 @@ def train(
     steps, validations, diverged = (int(run[name][0]) for name in ("steps", "validations", "diverged"))
     checkpoint = layout.layers(best) if validations else None
     return Trained(steps, bool(diverged), history[:validations].copy(), checkpoint, perf_counter() - started)
+
+
+def update_for(bound: Bound, recording: Recording) -> tuple[int, ...]:
+    """Return the fields of `loop.UPDATE`."""
+    kernels = (bound.step, address(bound.step_record), bound.evaluate, address(bound.evaluate_record))
+    numbers = address(bound.numbers)
+    return *kernels, numbers, bound.size, numbers + bound.numbers.itemsize * recording.step.numbers.index("lr")
 
 
 def predict(layers: Layers, x: np.ndarray | Pixels) -> np.ndarray:

@@ -72,7 +72,7 @@ class Layout:
         hidden = self.layers(flat)[:-1] if matrices else []
         return [*(layer[0] for layer in hidden), flat[self.offsets[len(hidden)] : self.trained_size]]
 
-    def workspace(self, rows: int, dropout: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def workspace(self, rows: int, dropout: bool = False, sigmoid: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Return the table of layers for batches of up to `rows`, and the memory that it points to."""
         sizes, strides, last = [rows * self.shapes[0][1]], [], len(self.shapes) - 1
         for at, (outputs, inputs) in enumerate(self.shapes):
@@ -89,7 +89,7 @@ class Layout:
             weights = (memory.itemsize * place for place in self._places(at))
             transposed, outgoing, error, passed, moments, mask = islice(places, 6)
             buffers = (transposed, incoming, outgoing, error, passed or outgoing, moments, mask)
-            table.append((inputs, outputs, strides[at], *weights, *buffers))
+            table.append((inputs, outputs, strides[at], sigmoid, *weights, *buffers))
             incoming = passed or outgoing
         return np.array(table, LAYER), memory
 

@@ -20,7 +20,7 @@ from schuss.engines.training import (
 )
 from schuss.kernels import matrices
 from schuss.kernels.compiling import compiled, inner, once
-from schuss.kernels.machine import call_kernel, floats, flush_subnormals, restore_mode
+from schuss.kernels.machine import call_kernel, floats, flush_subnormals, integers, restore_mode
 
 
 def _integers(names: str) -> list[tuple[str, Any]]:
@@ -34,6 +34,8 @@ RUN = np.dtype(
         *_integers("sampling calibration"),
         # Addresses. `y` holds one batch's targets; the three sets of weights and the gradients have `size` floats.
         *_integers("training_x training_y validation_x validation_y y one sums weights gradients evaluated best"),
+        ("rates", np.int64),  # the address of each step's learning rate, or 0 if it is constant
+        ("target_loss", np.float64),
         ("pixel_scale", np.float32),  # 0 where the inputs are floats
         ("pixel_shift", np.float32),
         ("dropout", np.float64),
@@ -42,8 +44,8 @@ RUN = np.dtype(
     ]
 )
 
-UPDATE = np.dtype(_integers("step step_record evaluate evaluate_record numbers size"))
-"""One call of a rule's kernel: see `kernels.binding.Bound`."""
+UPDATE = np.dtype(_integers("step step_record evaluate evaluate_record numbers size rate"))
+"""One call of a rule's kernel: see `kernels.binding.Bound`. `rate` is the learning rate's address in `numbers`."""
 
 _FLOAT = 4  # bytes
 _BLOCK = 256
@@ -108,6 +110,9 @@ def _train_interval(run: Any, layers: Any, updates: Any, order: Any, record: Any
             total = math.nan
             break
         backward(layers, run.weights, run.gradients, run.one, rows)
+        if run.rates:
+            for at in range(len(updates)):
+                integers(updates[at].rate)[0] = integers(run.rates)[run.steps]  # the bits of a float64
         if run.sampling:
             right += hits(last, run.head, run.y, rows)
         if run.sampling and step % run.sampling == 0:
@@ -149,7 +154,9 @@ def _train(runs: Any, layers: Any, updates: Any, order: Any, checked: Any, histo
     for at in range(len(history)):
         record = history[at]
         _train_interval(run, layers, updates, order, record, cancelled)
-        if math.isfinite(record[TRAINING_LOSS]):
+        if not len(checked):
+            record[VALIDATION_LOSS] = record[TRAINING_LOSS]
+        elif math.isfinite(record[TRAINING_LOSS]):
             _validate(run, layers, updates, order, checked, record)
         if not math.isfinite(record[TRAINING_LOSS] + record[VALIDATION_LOSS]):
             run.diverged = 1
@@ -157,8 +164,10 @@ def _train(runs: Any, layers: Any, updates: Any, order: Any, checked: Any, histo
         run.validations += 1
         if record[VALIDATION_LOSS] < lowest:
             lowest, best = record[VALIDATION_LOSS], at
-            copy(run.best, run.evaluated, run.size)
+            copy(run.best, run.evaluated if len(checked) else run.weights, run.size)
         elif at - best >= run.patience:
+            break
+        if record[TRAINING_LOSS] < run.target_loss:
             break
     restore_mode(mode)
 
@@ -178,8 +187,8 @@ def entry_points() -> tuple[Any, Any]:
     """Compile or load the functions that train and predict."""
     matrices.link("float32")
     runs, layers, updates = (from_dtype(dtype)[::1] for dtype in (RUN, LAYER, UPDATE))
-    integers = types.int64[::1]
+    indices = types.int64[::1]
     return (
-        compiled(_train, types.void(runs, layers, updates, integers, integers, types.float64[:, ::1], integers)),
+        compiled(_train, types.void(runs, layers, updates, indices, indices, types.float64[:, ::1], indices)),
         compiled(_predict, types.void(layers, *[types.int64] * 5)),
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from schuss.engines.compiled import regularisers
+from schuss.engines.compiled import regularisers, sigmoids
 from schuss.kernels.compiling import inner
 from schuss.kernels.machine import floats
 from schuss.kernels.matrices import dots, matmul, transpose
@@ -17,6 +17,7 @@ LAYER = np.dtype(
             "inputs",
             "outputs",
             "stride",  # between the rows of `transposed`; 0 for a last layer so narrow that it needs none
+            "sigmoid",  # 1 if a sigmoid follows, in place of a hidden layer's ReLU or after the last layer
             "matrix",  # [outputs, inputs]; this and the next are byte offsets into the weights or the gradients
             "bias",
             "norm",  # batch norm's scales and then its shifts; 0 without it
@@ -55,10 +56,12 @@ def forward(layers: Any, weights: int, rows: int, momentum: float, dropout: floa
         layer = layers[at]
         inputs, outputs, bias, x = layer.inputs, layer.outputs, weights + layer.bias, layer.incoming
         if layer.stride:
-            relu = layer.outgoing if at < len(layers) - 1 else 0
+            relu = layer.outgoing if at < len(layers) - 1 and not layer.sigmoid else 0
             matmul(layer.outgoing, x, inputs, 1, layer.transposed, layer.stride, rows, outputs, inputs, bias, relu)
         else:
             dots(layer.outgoing, x, weights + layer.matrix, rows, outputs, inputs, bias)
+        if layer.sigmoid:
+            sigmoids.forward(layer, rows)
         if layer.passed != layer.outgoing:
             regularisers.forward(layer, weights, rows, momentum, dropout, key + at)
 
@@ -69,11 +72,13 @@ def backward(layers: Any, weights: int, gradients: int, one: int, rows: int) -> 
     for at in range(len(layers) - 1, -1, -1):
         layer = layers[at]
         inputs, outputs, error, x = layer.inputs, layer.outputs, layer.error, layer.incoming
+        if layer.sigmoid:
+            sigmoids.backward(layer, rows)
         matmul(gradients + layer.matrix, error, 1, outputs, x, inputs, outputs, inputs, rows, 0, 0)
         matmul(gradients + layer.bias, one, 0, 0, error, outputs, 1, outputs, rows, 0, 0)
         if at:
             below = layers[at - 1]
-            gate = x if x == below.outgoing else 0
+            gate = x if x == below.outgoing and not below.sigmoid else 0
             matmul(below.error, error, outputs, 1, weights + layer.matrix, inputs, rows, inputs, outputs, 0, gate)
             if not gate:
                 regularisers.backward(below, weights, gradients, rows)

@@ -1,4 +1,4 @@
-"""Batch norm and dropout, which follow a hidden layer's ReLU. They have PyTorch's definitions and defaults."""
+"""Batch norm and dropout, which follow a hidden layer's activation, with PyTorch's definitions and defaults."""
 
 import math
 from typing import Any
@@ -118,12 +118,13 @@ def _through_norm(layer: Any, weights: int, gradients: int, rows: int) -> None:
 
 @inner
 def backward(layer: Any, weights: int, gradients: int, rows: int) -> None:
-    """Take `error` from the derivative by `passed` back to that by the ReLU's input."""
+    """Take `error` from the derivative by `passed` back to that by the ReLU's input, or the sigmoid's output."""
     error, x, mask = floats(layer.error), floats(layer.outgoing), floats(layer.mask)
     if layer.mask:
         for i in range(rows * layer.outputs):
             error[i] *= mask[i]
     if layer.norm:
         _through_norm(layer, weights, gradients, rows)
-    for i in range(rows * layer.outputs):
-        error[i] = error[i] if x[i] > _ZERO else _ZERO
+    if not layer.sigmoid:
+        for i in range(rows * layer.outputs):
+            error[i] = error[i] if x[i] > _ZERO else _ZERO

@@ -1,6 +1,6 @@
 """The compiled engine's dense networks in PyTorch, for optimizers that are not rules."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +38,7 @@ def train(
     *,
     dropout: float = 0.0,
     observed: bool = False,
+    schedule: Callable[[int, int], float] | None = None,
 ) -> Trained:
     """Do what `compiled.train` does, from the same weights and on the same batches."""
     rows, held_out = len(data.train.y), len(data.validation.y)
@@ -46,7 +47,8 @@ def train(
         examples, np.arange(rows), rows + np.arange(held_out), training, seed, observed, CPU, cancellation
     )
     with isolated(seed):
-        objective = Objective(Recipe(lambda: _module(layers, dropout), _LOSSES[data.problem], head=data.problem), CPU)
+        recipe = Recipe(lambda: _module(layers, dropout), _LOSSES[data.problem], schedule, data.problem)
+        objective = Objective(recipe, CPU)
         [trained] = loop.train(Single(objective, rule, settings), lesson)
     if trained.weights is None:
         return trained

@@ -1,6 +1,7 @@
 """From a source and a user's options to the runner that suits them."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -64,6 +65,18 @@ def runner_for(
     return _table_runner(load_table(source, **reading), network, metric, seed)
 
 
+def whole_image_runner(name: str, device: str | None, schedule: Callable[[int, int], float] | None = None) -> Runner:
+    """Train one of `IMAGE_TASKS` on all training images. Its curves' validation figures are the test set's."""
+    dense = isinstance(IMAGE_TASKS[name].model, Dense)
+    return _image_runner(name, None, None, None, 0, None if dense else device, True, schedule)
+
+
+def given_split_runner(table: Table, data: Encoded, network: Dense) -> Runner:
+    """Train on one split of a table, which the caller has drawn and encoded."""
+    digest = Fingerprint(table.digest, data.train.x, data.validation.x, data.test.x).digest
+    return _table_runner(replace(table, digest=digest), network, None, 0, lambda _: data)
+
+
 def _refuse(source: str, meant_for: str, options: dict[str, Any]) -> None:
     for name, value in options.items():
         if value or (name == "header" and value is not None):
@@ -81,8 +94,10 @@ def _encode_split(table: Table, seed: int, split: int) -> Encoded:
     return encode(table, draw_split(table, seed, split))
 
 
-def _table_runner(table: Table, network: Dense, metric: str | None, seed: int) -> Runner:
-    scoring, encode_split = metric_for(table.problem, metric), partial(_encode_split, table, seed)
+def _table_runner(
+    table: Table, network: Dense, metric: str | None, seed: int, given: Callable[[int], Encoded] | None = None
+) -> Runner:
+    scoring, encode_split = metric_for(table.problem, metric), given or partial(_encode_split, table, seed)
     data = encode_split(0)
     inputs = data.train.x.shape[1]
     about = About(
@@ -105,14 +120,22 @@ def _table_runner(table: Table, network: Dense, metric: str | None, seed: int) -
 
 
 def _image_runner(
-    name: str, hidden: tuple[int, ...] | None, init: str | None, metric: str | None, seed: int, device: str | None
+    name: str,
+    hidden: tuple[int, ...] | None,
+    init: str | None,
+    metric: str | None,
+    seed: int,
+    device: str | None,
+    whole: bool = False,
+    schedule: Callable[[int, int], float] | None = None,
 ) -> Runner:
     task, scoring = IMAGE_TASKS[name], metric_for("multiclass", metric)
     if isinstance(task.model, str):
         _refuse(name, "dense networks", {"hidden": hidden is not None, "init": init})
-        return _convolution_runner(name, task.images, task.model, scoring.name, seed, device)
+        return _convolution_runner(name, task.images, task.model, scoring.name, seed, device, whole, schedule)
     network, images = _network(task.model, hidden, init, device), load_images(task.images)
-    data = images.encode(seed, 0)
+    encode_split = partial(images.encode, seed, whole=whole)
+    data, protocol = encode_split(0), (whole, schedule) if whole else ()
     about = About(
         name=name,
         target="class",
@@ -127,12 +150,21 @@ def _image_runner(
         metric_words=scoring.words,
         higher_is_better=scoring.higher_is_better,
         fixed_test=True,
-        digest=Fingerprint(REVISION, images.digest, asdict(network), scoring.name, seed).digest,
+        digest=Fingerprint(REVISION, images.digest, asdict(network), scoring.name, seed, *protocol).digest,
     )
-    return DenseRunner(about, dense_cost(data, network, BATCH_SIZE), partial(images.encode, seed), network, seed)
+    return DenseRunner(about, dense_cost(data, network, BATCH_SIZE), encode_split, network, seed, schedule)
 
 
-def _convolution_runner(name: str, data: str, model: str, metric: str, seed: int, device: str | None) -> Runner:
+def _convolution_runner(
+    name: str,
+    data: str,
+    model: str,
+    metric: str,
+    seed: int,
+    device: str | None,
+    whole: bool,
+    schedule: Callable[[int, int], float] | None,
+) -> Runner:
     require("torch", name)
     from torch.nn.functional import cross_entropy
 
@@ -148,7 +180,10 @@ def _convolution_runner(name: str, data: str, model: str, metric: str, seed: int
         return Pixels(values, np.arange(len(values)), images.scale, images.shift), images.labels[part]
 
     train, test = examples(slice(images.training_rows)), examples(slice(images.training_rows, None))
-    plan = plan_for(Task(getattr(convolutions, model), cross_entropy, train, test), name, metric, seed, device)
+    task = Task(getattr(convolutions, model), cross_entropy, train, test, schedule=schedule)
+    plan = plan_for(task, name, metric, seed, device)
     words = f"the thesis's convolutional network of {plan.sizes.weights:,} weights"
     about = replace(plan.about, target="class", classes=images.classes, model=words)
-    return ModuleRunner(replace(plan, about=about, batch_size=BATCH_SIZE))
+    if whole:
+        about = replace(about, digest=Fingerprint(about.digest, whole).digest)
+    return ModuleRunner(replace(plan, about=about, batch_size=BATCH_SIZE, whole=whole))

@@ -28,14 +28,23 @@ _CELLS_KEPT = 20_000_000  # splits of smaller tables are encoded once; of larger
 class DenseRunner:
     """`encode(split)` gives a split's arrays. It holds the data, and must survive pickling."""
 
-    def __init__(self, about: About, cost: Cost, encode: Callable[[int], Encoded], network: Dense, seed: int) -> None:
+    def __init__(
+        self,
+        about: About,
+        cost: Cost,
+        encode: Callable[[int], Encoded],
+        network: Dense,
+        seed: int,
+        schedule: Callable[[int, int], float] | None = None,
+    ) -> None:
+        self._extras: dict[str, Any] = {"dropout": network.dropout, "schedule": schedule}
         self.about, self.cost, self.network, self.seed, self._encode = about, cost, network, seed, encode
         self._cancellation, self._lock = compiled.Cancellation(), threading.Lock()
         self._encoded = lru_cache(max(2, _CELLS_KEPT // (about.rows * max(len(about.columns), 1))))(encode)
         self._workers = Workers(self._run_in_pytorch)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.about, self.cost, self._encode, self.network, self.seed)
+        return type(self), (self.about, self.cost, self._encode, self.network, self.seed, self._extras["schedule"])
 
     def groups(self, runs: Sequence[Run], workers: int) -> list[list[Run]]:
         return [[run] for run in runs]
@@ -70,7 +79,7 @@ class DenseRunner:
     def _run_one(self, run: Run) -> Outcome:
         if isinstance(run.rule, ThirdParty):
             return self._workers.run([run])[0]
-        train = partial(compiled.train, dropout=self.network.dropout, observed=run.final)
+        train = partial(compiled.train, **self._extras, observed=run.final)
         return self._outcome(run, train(*self._arguments(run)))
 
     def _run_in_pytorch(self, group: Sequence[Run]) -> list[Outcome]:
@@ -79,7 +88,7 @@ class DenseRunner:
         [run] = group
         arguments = self._arguments(run)
         try:
-            trained = dense.train(*arguments, dropout=self.network.dropout, observed=run.final)
+            trained = dense.train(*arguments, **self._extras, observed=run.final)
         except Exception as error:
             return [self._outcome(run, failed(), described(error))]
         return [self._outcome(run, trained)]

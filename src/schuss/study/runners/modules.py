@@ -28,6 +28,7 @@ from schuss.study.runners.workers import Workers, pack, unpack
 from schuss.study.runs import Outcome, Run
 from schuss.tasks import Task
 from schuss.tasks.fingerprints import Fingerprint
+from schuss.tasks.images.pixels import whole_split
 from schuss.tasks.tables.splits import Split, split_examples
 from schuss.tasks.tracebacks import described
 
@@ -50,6 +51,8 @@ class Plan:
     """PyTorch's default, which a task's file may have set and a worker would not know."""
     modules: frozenset[str]
     """The user's own, which a worker on another machine cannot import."""
+    whole: bool = False
+    """Whether all rows but the fixed test set are trained on: see `whole_split`."""
 
 
 class ModuleRunner:
@@ -97,6 +100,8 @@ class ModuleRunner:
 
     def _draw(self, index: int) -> Split:
         workload = self.plan.workload
+        if self.plan.whole:
+            return whole_split(workload.rows, workload.test_rows)
         classes = workload.targets is not None and workload.recipe.head in ("binary", "multiclass")
         labels = np.asarray(workload.targets)[: workload.rows].astype(int) if classes else None
         return split_examples(workload.rows, labels, workload.test_rows, self.plan.seed, index)

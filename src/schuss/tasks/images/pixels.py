@@ -5,7 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from schuss.tasks.tables import Encoded, Part
-from schuss.tasks.tables.splits import split_examples
+from schuss.tasks.tables.splits import Split, split_examples
+
+
+def whole_split(rows: int, test_rows: int) -> Split:
+    """No validation rows are set aside: the test rows are scored in their place, as papers often do."""
+    test = rows + np.arange(test_rows)
+    return Split(np.arange(rows), test, test)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +52,13 @@ class Images:
     def training_rows(self) -> int:
         return len(self.labels) - self.test_rows
 
-    def encode(self, seed: int, index: int) -> Encoded:
+    def encode(self, seed: int, index: int, whole: bool = False) -> Encoded:
         """Return a split as flat images, for a dense network."""
         known, flat = self.training_rows, self.values.reshape(len(self.values), -1)
-        split = split_examples(known, self.labels[:known], self.test_rows, seed, index)
+        if whole:
+            split = whole_split(known, self.test_rows)
+        else:
+            split = split_examples(known, self.labels[:known], self.test_rows, seed, index)
         train, validation, test = (
             Part(Pixels(flat, rows, self.scale, self.shift), self.labels[rows].astype(np.float32))
             for rows in (split.train, split.validation, split.test)

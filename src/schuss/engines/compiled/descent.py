@@ -1,0 +1,167 @@
+"""Descend a test function, in float64.
+
+A rule treats each weight alone, so all starts are laid end to end and one call of its kernel steps them all.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+
+from schuss.engines.compiled.dense import Cancellation, update_for
+from schuss.engines.compiled.loop import UPDATE
+from schuss.kernels.binding import Bound, address, bind
+from schuss.kernels.compiling import c_function, compiled, inner, intrinsic, once
+from schuss.kernels.kernel import kernel_for
+from schuss.kernels.machine import call_kernel, flush_subnormals, integers, restore_mode
+from schuss.rules.recording import Recording, record
+from schuss.rules.rule import Rule
+from schuss.rules.values import FLAT
+from schuss.tasks.surfaces import Surface
+
+_DOUBLE = 8  # bytes
+_WEIGHTS, _GRADIENTS, _EVALUATED = range(3)
+# A kernel can round its last, partial block differently. With whole blocks, a run does not depend on its place.
+_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Descents:
+    """One value for each start."""
+
+    steps: np.ndarray
+    values: np.ndarray
+    """The last; not finite if the run diverged."""
+    path: np.ndarray
+    """Of a traced run: [steps + 1, coordinates]."""
+    seconds: float
+
+
+def descend(
+    surface: Surface,
+    starts: np.ndarray,
+    rule: Rule,
+    settings: Mapping[str, Any],
+    limit: int,
+    cancellation: Cancellation | None = None,
+    traced: bool = False,
+) -> Descents:
+    """Step from each start until its value is below the target, or `limit` times. Only a lone start can be traced."""
+    count, size = starts.shape
+    points = np.zeros((3, count + _BLOCK, size))
+    points[_WEIGHTS, :count] = starts
+    bound, recording = _bound(rule, settings, *points.reshape(3, -1))
+    # What must move when a run's place is given to another.
+    moving = np.array([address(array) for array in (*points, *bound.state.values()) if array.ndim])
+    steps, values, path = np.zeros(count, np.int64), np.zeros(count), np.zeros(((limit + 1) * traced, size))
+    task = (_compiled(surface.function).address, np.array(surface.box), surface.target, limit)
+    state = (np.array([update_for(bound, recording)], UPDATE), points, moving, np.arange(count))
+    entry_point, started = _entry_point(), perf_counter()
+    entry_point(*task, *state, steps, values, path, (cancellation or Cancellation()).flag)
+    return Descents(steps, values, path[: steps[0] + 1], perf_counter() - started)
+
+
+def replay(rule: Rule, settings: Mapping[str, Any], gradients: np.ndarray) -> np.ndarray:
+    """Return the update that a rule makes of each of these gradients, [steps, weights], which ignore its steps."""
+    weights, gradient, copy = np.zeros((3, gradients.shape[1]))
+    bound, recording = _bound(rule, settings, weights, gradient, copy)
+    step, arguments = kernel_for(recording.step).ctypes, (address(bound.step_record), address(bound.numbers))
+    path = np.zeros((len(gradients) + 1, len(weights)))
+    for t, gradient[:] in enumerate(gradients, 1):
+        step(*arguments, 0, bound.size, 1)
+        path[t] = weights
+    return np.diff(path, axis=0)
+
+
+def _bound(rule: Rule, settings: Mapping[str, Any], *arrays: np.ndarray) -> tuple[Bound, Recording]:
+    flags, numbers = rule.configure(settings)
+    recording = record(rule, flags, FLAT, "float64")
+    return bind(recording, numbers, *arrays), recording
+
+
+@intrinsic
+def _call(_: Any, function: Any, t: Any, point: Any, gradient: Any) -> Any:
+    """Call the test function at an address, so that the loop is compiled once for all of them."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        doubles = ir.DoubleType().as_pointer()
+        kind = ir.FunctionType(ir.DoubleType(), [args[1].type, doubles, doubles]).as_pointer()
+        pointers = (builder.inttoptr(each, doubles) for each in args[2:])
+        return builder.call(builder.inttoptr(args[0], kind), [args[1], *pointers])
+
+    return types.float64(*[types.int64] * 4), generate
+
+
+@inner
+def _whole_blocks(count: int) -> int:
+    return -(-count // _BLOCK) * _BLOCK
+
+
+@inner
+def _move(moving: Any, target: int, source: int, size: int) -> None:
+    for at in range(len(moving)):
+        bits = integers(moving[at])
+        for j in range(size):
+            bits[target * size + j] = bits[source * size + j]
+
+
+def _descend(
+    function: int,
+    box: Any,
+    target: float,
+    limit: int,
+    updates: Any,
+    points: Any,
+    moving: Any,
+    owners: Any,
+    steps: Any,
+    values: Any,
+    path: Any,
+    cancelled: Any,
+) -> None:
+    update, active, size, mode = updates[0], len(owners), len(box), flush_subnormals()
+    for t in range(limit + 1):
+        shown = _EVALUATED if update.evaluate and t else _WEIGHTS
+        if shown == _EVALUATED:
+            for i in range(active):
+                for j in range(size):
+                    points[_EVALUATED, i, j] = points[_WEIGHTS, i, j]
+            call_kernel(update.evaluate, update.evaluate_record, update.numbers, 0, _whole_blocks(active * size), 0)
+        for j in range(size if len(path) else 0):
+            path[t, j] = points[shown, 0, j]
+        for i in range(active - 1, -1, -1):
+            offset = i * size * _DOUBLE
+            value = _call(function, t + 1, moving[shown] + offset, moving[_GRADIENTS] + offset)
+            if shown == _EVALUATED:
+                _call(function, t + 1, moving[_WEIGHTS] + offset, moving[_GRADIENTS] + offset)
+            if value < target or not math.isfinite(value) or t == limit:
+                active -= 1
+                steps[owners[i]], values[owners[i]], owners[i] = t, value, owners[active]
+                _move(moving, i, active, size)
+        if not active or cancelled[0]:
+            break
+        call_kernel(update.step, update.step_record, update.numbers, 0, _whole_blocks(active * size), 1)
+        for j in range(size):
+            low, high = box[j, 0], box[j, 1]
+            for i in range(active):
+                x = points[_WEIGHTS, i, j]
+                points[_WEIGHTS, i, j] = low if x < low else high if x > high else x  # NaN stays
+    restore_mode(mode)
+
+
+@once
+def _compiled(function: Any) -> Any:
+    return c_function(function, types.float64(types.int64, *[types.CPointer(types.float64)] * 2))
+
+
+@once
+def _entry_point() -> Any:
+    whole, real = types.int64, types.float64
+    task = (whole, real[:, ::1], real, whole)
+    state = (from_dtype(UPDATE)[::1], real[:, :, ::1], whole[::1], whole[::1])
+    return compiled(_descend, types.void(*task, *state, whole[::1], real[::1], real[:, ::1], whole[::1]))

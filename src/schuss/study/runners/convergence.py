@@ -1,0 +1,112 @@
+"""Runs that go on until their loss reaches a target: on a test function, or on XOR. An epoch is one step."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import astuple
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from schuss.engines import compiled
+from schuss.engines.compiled.descent import descend
+from schuss.engines.training import Curves
+from schuss.rules.rule import Rule
+from schuss.study.runners.interface import REVISION, About, Cost
+from schuss.study.runs import Outcome, Run
+from schuss.tasks import xor
+from schuss.tasks.fingerprints import Fingerprint
+from schuss.tasks.surfaces import Surface
+
+_LOSS_POINTS, _PATH_POINTS = 48, 2000
+
+
+@cache
+def _marks(last: int, count: int) -> np.ndarray:
+    """Steps from 1 to `last`, evenly spaced on a logarithmic axis."""
+    return np.unique(np.geomspace(1, last, count).round().astype(np.int64))
+
+
+class _ConvergenceRunner:
+    """Runs are so short that those with the same settings go, and are stored, together."""
+
+    group_size: int
+
+    def __init__(self, name: str, weights: int, *identity: Any) -> None:
+        digest = Fingerprint(REVISION, name, *identity).digest
+        self.about = About(name, "loss", "custom", 1, (), {}, (), name, None, "loss", "loss", False, True, digest)
+        self.cost, self._cancellation = Cost(1, 0, weights, weights, 1, 1, True), compiled.Cancellation()
+
+    def groups(self, runs: Sequence[Run], workers: int) -> list[list[Run]]:
+        alike: dict[Any, list[Run]] = defaultdict(list)
+        for run in runs:
+            alike[run.rule, run.point, run.training, run.final].append(run)
+        size = self.group_size
+        return [members[at : at + size] for members in alike.values() for at in range(0, len(members), size)]
+
+    def concurrency(self, jobs: int) -> int:
+        return jobs
+
+    def session(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def baselines(self, split: int) -> dict[str, float]:
+        return {}
+
+    def cancel(self) -> None:
+        self._cancellation.cancel()
+
+
+class SurfaceRunner(_ConvergenceRunner):
+    """A final run keeps its path."""
+
+    group_size = 400
+
+    def __init__(self, surface: Surface) -> None:
+        super().__init__(surface.name, len(surface.box), surface.box, surface.target, surface.start)
+        self.surface, self._start = surface, cache(surface.start_for)
+
+    def run(self, group: Sequence[Run]) -> list[Outcome]:
+        first = group[0]
+        if first.final and len(group) > 1:
+            return [outcome for run in group for outcome in self.run([run])]
+        assert isinstance(first.rule, Rule)
+        starts, limit = np.array([self._start(run.seed) for run in group]), first.training.epochs
+        found = descend(self.surface, starts, first.rule, first.settings, limit, self._cancellation, first.final)
+        curves, pace = None, found.seconds / max(int(found.steps.sum()), 1)
+        if first.final:
+            kept = _marks(len(found.path), _PATH_POINTS) - 1  # which has all of the first hundred steps
+            curves = Curves.sparse(kept, np.empty(0), found.path[kept])
+        target = self.surface.target
+        return [
+            Outcome(
+                steps, not math.isfinite(value), value, seconds=pace * steps, curves=curves, converged=value < target
+            )
+            for steps, value in zip(found.steps.tolist(), found.values.tolist(), strict=True)
+        ]
+
+
+class XorRunner(_ConvergenceRunner):
+    """A final run keeps its loss at some steps. After it has stopped, its last loss stands for them."""
+
+    group_size = 50
+
+    def __init__(self, task: xor.Xor) -> None:
+        super().__init__("xor", 4 * task.hidden + 1, *astuple(task))
+        self.task, self._weights = task, cache(task.initial_weights)
+
+    def run(self, group: Sequence[Run]) -> list[Outcome]:
+        return [self._run_one(run) for run in group]
+
+    def _run_one(self, run: Run) -> Outcome:
+        assert isinstance(run.rule, Rule)
+        arguments = (self._weights(run.seed), run.rule, run.settings, run.training, run.seed, self._cancellation)
+        trained = compiled.train(xor.CASES, *arguments, sigmoid=True, target_loss=self.task.target)
+        losses = trained.training_losses if len(trained.history) else np.array([math.nan])
+        marks, last = _marks(run.training.epochs, _LOSS_POINTS), float(losses[-1])
+        curves = Curves.sparse(marks, losses[np.minimum(marks, len(losses)) - 1]) if run.final else None
+        converged = last < self.task.target
+        steps = trained.steps - converged  # the step that found the low loss was not needed to get there
+        return Outcome(steps, trained.diverged, last, seconds=trained.seconds, curves=curves, converged=converged)
