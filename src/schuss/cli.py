@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,6 +13,7 @@ from typer import Argument, Option
 from schuss.errors import InputError
 
 if TYPE_CHECKING:
+    from schuss.papers import Reproduction
     from schuss.result import Result
 
 app = typer.Typer(
@@ -21,6 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+reproduce = typer.Typer(help="Run a paper's experiments, and show our figures beside its own.", no_args_is_help=True)
+app.add_typer(reproduce, name="reproduce")
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Count = int | None
@@ -34,6 +38,12 @@ def _count(help: str) -> Any:
 
 def _text(metavar: str, help: str) -> Any:
     return Option(help=help, metavar=metavar)
+
+
+Seed = Annotated[int, _count("The same seed gives the same output.")]
+Jobs = Annotated[Count, _count("Runs at once (one for each core).")]
+Device = Annotated[Text, _text("D", "Where a PyTorch model trains (the GPU, if there is one).")]
+Out = Annotated[Text, _text("DIR", "The study's folder (in schuss-studies). A study in it is resumed.")]
 
 
 # fmt: off
@@ -52,11 +62,11 @@ def compare(
     hidden: Annotated[Text, _text("WIDTH,...", "The hidden layers (64,64), or none.")] = None,
     init: Annotated[Text, _text("NAME", "Initial weights: fan-in (default), glorot, he or small-uniform.")] = None,
     metric: Annotated[Text, _text("NAME", "The test score: log_loss, accuracy, auc; or mse, mae.")] = None,
-    seed: Annotated[Count, _count("The same seed gives the same output (0).")] = None,
-    jobs: Annotated[Count, _count("Runs at once (one for each core).")] = None,
-    device: Annotated[Text, _text("D", "Where a PyTorch model trains (the GPU, if there is one).")] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    device: Device = None,
     scheduler: Annotated[Text, _text("ADDRESS", "A Dask scheduler, whose workers carry out the runs.")] = None,
-    out: Annotated[Text, _text("DIR", "The study's folder (in schuss-studies). A study in it is resumed.")] = None,
+    out: Out = None,
     as_json: AsJson = False,
     ignore: Annotated[Text, _text("COLUMN,...", "Columns to leave out.")] = None,
     numbers: Annotated[Text, _text("COLUMN,...", "Columns to use as numbers.")] = None,
@@ -84,7 +94,55 @@ def compare(
     given = {name: value for name, value in given.items() if value is not None}
     given |= {name: next(csv.reader([given[name]], skipinitialspace=True)) for name in _LISTS if name in given}
     _show(api.compare(**given), as_json)
-    print(f"Finished in {time.perf_counter() - started:.1f} s.", file=sys.stderr)
+    _finished(started)
+
+
+@reproduce.command()
+def elderman(
+    experiments: Annotated[list[str] | None, Argument(metavar="[A B ... P]", help="By default all.")] = None,
+    optimizers: Annotated[Text, _text("NAME,...", "Names, LABEL=NAME, file.py:name, thesis (the default).")] = None,
+    tune: Annotated[bool, Option("--tune", help="Search all settings anew, on equal budgets.")] = False,
+    trials: Annotated[Count, _count("Settings tried in a search (24 in A to E, else 12).")] = None,
+    bias_correction: Annotated[Text, _text("KIND", "exact, sqrt, constant or none, in place of the thesis's.")] = None,
+    runs: Annotated[Count, _count("Runs of each optimizer, in place of the thesis's.")] = None,
+    epochs: Annotated[Count, _count("The length of a run, in place of the thesis's.")] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    device: Device = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """The thesis of 2019: Rosenbrock (A), XOR (B to E), and MNIST and CIFAR-10 (F to P, which take hours).
+
+    An optimizer for which the thesis has no settings is tuned first.
+    """
+    started = time.perf_counter()
+    from schuss.papers import reproduce_elderman
+
+    own: dict[str, Any] = {"optimizers": optimizers, "tune": tune, "trials": trials, "device": device}
+    own["bias_correction"] = bias_correction
+    result = reproduce_elderman(experiments, **own, runs=runs, epochs=epochs, seed=seed, jobs=jobs, out=out)
+    _show_reproduction(result, as_json)
+    _finished(started)
+
+
+@reproduce.command()
+def fatima(
+    data: Annotated[Text, _text("FILE", "A table with two classes, in place of Titanic.")] = None,
+    target: Annotated[Text, _text("COLUMN", "Its column to predict.")] = None,
+    runs: Annotated[Count, _count("Seeds for each optimizer and initialisation (20).")] = None,
+    epochs: Annotated[Count, _count("The length of a run (1,000).")] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """The paper of 2020: seven optimizers at Keras's defaults on Titanic. Its other three tables are private."""
+    started = time.perf_counter()
+    from schuss.papers import reproduce_fatima
+
+    _show_reproduction(reproduce_fatima(data, target, runs=runs, epochs=epochs, seed=seed, jobs=jobs, out=out), as_json)
+    _finished(started)
 
 
 @app.command()
@@ -92,10 +150,19 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A study's folder
     """Show a finished study again, and rebuild its page and its CSV."""
     from schuss import api
     from schuss.report.files import write_report
+    from schuss.study.store import existing_folder
 
-    result = api.load(folder)
-    _show(result, as_json)
-    print(f"Report: {write_report(result.study, result.verdict, result.folder)}", file=sys.stderr)
+    with existing_folder(Path(folder).expanduser()) as store:
+        paper = store.paper
+    if paper:
+        from schuss import papers
+
+        _show_reproduction(reproduction := papers.load(folder), as_json)
+        page = reproduction.report()
+    else:
+        _show(result := api.load(folder), as_json)
+        page = write_report(result.study, result.verdict, result.folder)
+    print(f"Report: {page}", file=sys.stderr)
 
 
 @app.command("list")
@@ -118,6 +185,20 @@ def _show(result: "Result", as_json: bool) -> None:
         _print_json(result.to_dict())
     else:
         terminal.show(result.study, result.verdict, console())
+
+
+def _show_reproduction(result: "Reproduction", as_json: bool) -> None:
+    from schuss.report import publishing
+    from schuss.report.console import console
+
+    if as_json:
+        _print_json(result.to_dict())
+    else:
+        publishing.show(result.document, console())
+
+
+def _finished(started: float) -> None:
+    print(f"Finished in {time.perf_counter() - started:.1f} s.", file=sys.stderr)
 
 
 def _print_json(value: Any) -> None:

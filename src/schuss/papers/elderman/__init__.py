@@ -1,0 +1,1 @@
+"""Richard Elderman, Exploring Improvements for Gradient Descent Optimization Algorithms in Deep Learning, 2019."""

@@ -1,0 +1,1 @@
+"""Noor Fatima, Enhancing Performance of a Deep Neural Network, 2020."""
