@@ -56,6 +56,8 @@ class Maps:
     box: Sequence[tuple[float, float]]
     contours: Sequence[Any]
     """Closed lines, from the highest to the lowest."""
+    minimum: Any
+    """[1, 2]."""
     maps: Sequence[Map]
     large: bool = False
 

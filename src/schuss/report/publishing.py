@@ -14,7 +14,7 @@ from rich.measure import Measurement
 
 from schuss.report.charts import _short
 from schuss.report.console import plain_table, visible
-from schuss.report.document import Chart, Charts, Document, Maps, Table
+from schuss.report.document import Chart, Charts, Document, Maps, Section, Table
 from schuss.report.files import write
 from schuss.report.page import _COLOURS, _DASHES, Style
 from schuss.report.templating import render
@@ -80,10 +80,14 @@ def _labels(blocks: Iterable[Charts]) -> list[str]:
     return list(dict.fromkeys(label for block in blocks for chart in block.charts for label in chart.series))
 
 
+def _has_choice(section: Section) -> bool:
+    return any(isinstance(block, Charts) and not block.own_legend for block in section.blocks)
+
+
 def _page(document: Document) -> str:
     blocks = [block for section in document.sections for block in section.blocks if isinstance(block, Charts)]
     labels = _labels(block for block in blocks if not block.own_legend)
-    shown = [label for label in document.shown if label in labels] or labels[: len(_COLOURS)]
+    shown = list(dict.fromkeys(label for label in (*document.shown, *labels) if label in labels))[: len(_COLOURS)]
     styles = _styles(dict.fromkeys([*shown, *labels]), shown)
     common = range(len(styles))
     legends, drawn, folded = {}, dict[str, Any](), dict[str, Any]()
@@ -100,6 +104,7 @@ def _page(document: Document) -> str:
         kind=lambda block: type(block).__name__,
         legend_of=lambda block: legends[id(block)],
         common=common,
+        first_choice=next((section for section in document.sections if _has_choice(section)), None),
         styles=styles,
         colours=(*_COLOURS, "#222222", "#999999"),
         on_map=_on_map,

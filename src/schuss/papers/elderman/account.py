@@ -12,7 +12,7 @@ from schuss.papers.elderman.experiments import EXPERIMENTS
 from schuss.papers.elderman.points import measured_points, points, published_points, table_9_1
 from schuss.papers.elderman.statistics import target_cost
 from schuss.papers.records import Line, Measurement
-from schuss.report.document import Document, Section, Table
+from schuss.report.document import Block, Document, Section, Table
 from schuss.report.words import listing, settings_words
 
 _INTRODUCTION = (
@@ -80,10 +80,21 @@ def document(measurements: Sequence[Measurement]) -> Document:
     sections = [section for measurement in measurements for section in _sections(measurement)]
     files = {f"elderman-{each.key}.csv": [_csv_row(each, line) for line in each.lines] for each in measurements}
     scores = _points(measurements)
+    for section in scores:
+        files["elderman-points.csv"] = _points_rows(section.blocks[0], measurements)
     newcomers = [
         line.label for each in measurements for line in each.lines if line.scored and line.label not in SELECTED
     ]
     return Document("Elderman 2019", _INTRODUCTION, [*scores, *sections], files, shown=(*newcomers[:3], *_SHOWN))
+
+
+def _points_rows(table: Block, measurements: Sequence[Measurement]) -> list[dict[str, Any]]:
+    assert isinstance(table, Table)
+    origin = {
+        "runs": " ".join(f"{each.key}:{each.runs}" for each in measurements),
+        "full_protocol": all(each.full for each in measurements),
+    }
+    return [dict(zip(table.headers, row, strict=True)) | origin for row in table.rows]
 
 
 def _csv_row(measurement: Measurement, line: Line) -> dict[str, Any]:

@@ -30,7 +30,11 @@ def curves(lines: Sequence[Line], on_images: bool) -> list[Block]:
     def chart(name: str, title: str, every: int = 1) -> Chart:
         series = {line.label: (line.epochs[::every], line.curves[name][::every]) for line in lines}
         return Chart(
-            title, "epochs", series, log_x=not on_images, log_y="accuracy" not in name and name not in STATISTICS[::4]
+            title,
+            "epochs",
+            series,
+            log_x=name not in STATISTICS,
+            log_y="accuracy" not in name and name not in STATISTICS[::4],
         )
 
     if not on_images:
@@ -76,7 +80,6 @@ def norms(measurement: Measurement) -> Section:
             f"Mean {name}",
             "steps",
             {line.label: (1 + np.arange(len(line.curves[name])), line.curves[name]) for line in lines},
-            log_y=True,
         )
         for name in lines[0].curves
     ]
@@ -144,7 +147,8 @@ def _steps(line: Line) -> str:
 
 
 def _maps(title: str, maps: Sequence[Map], large: bool = False) -> Maps:
-    return Maps(title, ROSENBROCK.box, [_contour(level) for level in (1000, 300, 100, 30, 4, 0.3)], maps, large)
+    contours = [_contour(level) for level in (1000, 300, 100, 30, 4, 0.3)]
+    return Maps(title, ROSENBROCK.box, contours, np.ones((1, 2)), maps, large)
 
 
 def _contour(level: float) -> np.ndarray:

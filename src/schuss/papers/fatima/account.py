@@ -13,6 +13,7 @@ _COLUMNS = (
     Column("validation_accuracy", "validation %", ".2f"),
     Column("stuck", "stuck", ".0f"),
 )
+_WINDOW = (50, 101)
 _MARGIN = 3.0  # points of accuracy
 _INITS = {NETWORK.init: "her initial weights", "glorot": "Glorot's"}
 _PRIVATE = (
@@ -20,7 +21,7 @@ _PRIVATE = (
     "--data FILE --target COLUMN runs her protocol on any table with two classes."
 )
 _INFERRED = (
-    "The paper gives no widths, split or scaling, and its code was not found: these were inferred from its figures. "
+    "The paper gives no widths, scaling or seed for its split, and its code was not found: these were inferred. "
     "The optimizers have Keras's defaults."
 )
 
@@ -65,8 +66,8 @@ def _one_run(measurement: Measurement) -> Section:
     if not measurement.full:
         notes.insert(0, f"NOT THE FULL PROTOCOL: {measurement.epochs:,} epochs in place of {EPOCHS:,}.")
     if judged:
-        notes.append(
-            f"{sum(map(_agrees, lines))} of {len(lines)} are within three points of the paper on both accuracies."
+        notes.insert(
+            0, f"{sum(map(_agrees, lines))} of {len(lines)} are within three points of the paper on both accuracies."
         )
     headers = [header for column in _COLUMNS[:2] for header in (column.header, "paper")[: 1 + hers]]
     rows = [
@@ -84,7 +85,7 @@ def _one_run(measurement: Measurement) -> Section:
             line.label,
             "epochs",
             {name: (line.epochs, line.curves[each]) for name, each in zip(names, ACCURACIES, strict=True)},
-            window=(50, 101),
+            window=_WINDOW,
         )
         for line in lines
     ]
@@ -118,6 +119,7 @@ def _many_seeds(measurement: Measurement) -> Section:
             f"{column.header.capitalize()}, from {words}",
             "epochs",
             {line.label: (line.epochs, line.curves[column.figure]) for line in measurement.asides[init]},
+            window=_WINDOW,
         )
         for column in _COLUMNS[:2]
         for init, words in _INITS.items()
