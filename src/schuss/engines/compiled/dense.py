@@ -118,8 +118,9 @@ def train(
 def update_for(bound: Bound, recording: Recording) -> tuple[int, ...]:
     """Return the fields of `loop.UPDATE`."""
     kernels = (bound.step, address(bound.step_record), bound.evaluate, address(bound.evaluate_record))
-    numbers = address(bound.numbers)
-    return *kernels, numbers, bound.size, numbers + bound.numbers.itemsize * recording.step.numbers.index("lr")
+    names = recording.step.numbers  # without "lr" if a rule declares it as a count
+    rate = address(bound.numbers[names.index("lr") :]) if "lr" in names else 0
+    return *kernels, address(bound.numbers), bound.size, rate
 
 
 def predict(layers: Layers, x: np.ndarray | Pixels) -> np.ndarray:

@@ -121,9 +121,9 @@ def _sections(measurement: Measurement) -> list[Section]:
 def _notes(measurement: Measurement) -> list[str]:
     experiment, lines = EXPERIMENTS[measurement.key], measurement.lines
     length = f"runs {measurement.runs}, epochs {measurement.epochs:,}"
-    notes = [f"The full protocol: {length}."]
-    if not measurement.full:
-        notes = ["NOT THE FULL PROTOCOL: {}, where the thesis has {} and {:,}.".format(length, *experiment.length)]
+    if (measurement.runs, measurement.epochs) != experiment.length:
+        length += ", where the thesis has {} and {:,}".format(*experiment.length)
+    notes = [f"{'The full protocol' if measurement.full else 'NOT THE FULL PROTOCOL'}: {length}."]
     if measurement.bias_correction:
         notes[0] += f' The bias correction is "{measurement.bias_correction}", not the thesis\'s.'
     if judged := [each for line in lines if (each := _agrees(measurement, line)) is not None]:
