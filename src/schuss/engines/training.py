@@ -1,6 +1,6 @@
 """How long a run trains, and what comes of it."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ def same_values(one: Any, other: Any) -> bool:
         return np.array_equal(a, b, equal_nan=True) if isinstance(a, float | np.ndarray) and b is not None else a == b
 
     return type(one) is type(other) and all(
-        same(getattr(one, field.name), getattr(other, field.name)) for field in fields(one) if field.compare
+        same(getattr(one, each.name), getattr(other, each.name)) for each in fields(one) if each.compare
     )
 
 
@@ -96,8 +96,8 @@ class Curves:
     validation_accuracy: np.ndarray
     statistics: np.ndarray
     """[validations, 8] in the order of `STATISTICS`: means over up to four evenly spaced steps."""
-    path: np.ndarray | None = None
-    """On a test function: [steps, coordinates]."""
+    path: np.ndarray | None = field(default_factory=lambda: np.empty(0))
+    """On a test function: [steps, coordinates]. Elsewhere it holds nothing."""
 
     __eq__ = same_values
 
