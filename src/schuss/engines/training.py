@@ -1,6 +1,6 @@
 """How long a run trains, and what comes of it."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ def same_values(one: Any, other: Any) -> bool:
         return np.array_equal(a, b, equal_nan=True) if isinstance(a, float | np.ndarray) and b is not None else a == b
 
     return type(one) is type(other) and all(
-        same(getattr(one, field.name), getattr(other, field.name)) for field in fields(one) if field.compare
+        same(getattr(one, each.name), getattr(other, each.name)) for each in fields(one) if each.compare
     )
 
 
@@ -96,14 +96,23 @@ class Curves:
     validation_accuracy: np.ndarray
     statistics: np.ndarray
     """[validations, 8] in the order of `STATISTICS`: means over up to four evenly spaced steps."""
+    path: np.ndarray | None = field(default_factory=lambda: np.empty(0))
+    """On a test function: [steps, coordinates]. Elsewhere it holds nothing."""
 
     __eq__ = same_values
+
+    @classmethod
+    def sparse(cls, steps: np.ndarray, losses: np.ndarray, path: np.ndarray | None = None) -> "Curves":
+        """The training loss alone, for runs that come by the thousand."""
+        nothing = np.empty(0)
+        return cls(steps, losses, nothing, nothing, nothing, nothing, path)
 
     @classmethod
     def of(cls, history: np.ndarray, loss_scale: float = 1.0) -> "Curves":
         """Keep the whole of a short history, and evenly spaced rows of a long one."""
         kept = history[np.linspace(0, len(history) - 1, min(len(history), _MOST_POINTS)).round().astype(int)]
-        curves = cls(*kept.T[:FIRST_STATISTIC].copy(), kept[:, FIRST_STATISTIC:].copy())  # type: ignore[call-arg]
+        columns = (*kept.T[:FIRST_STATISTIC].copy(), kept[:, FIRST_STATISTIC:].copy())
+        curves = cls(*columns)
         return replace(
             curves,
             steps=curves.steps.astype(np.int64),
