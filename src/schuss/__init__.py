@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from schuss import keras as keras
     from schuss import optax as optax
     from schuss import optim as optim
+    from schuss import papers as papers
     from schuss.api import compare, load
     from schuss.engines.third_party import ThirdParty
     from schuss.errors import InputError
@@ -33,7 +34,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `import schuss` waits for neither Numba nor pandas nor PyTorch.
-_MODULES = {"keras": "keras", "optax": "optax", "optim": "optim", "ops": "rules.ops"}
+_MODULES = {"keras": "keras", "optax": "optax", "optim": "optim", "papers": "papers", "ops": "rules.ops"}
 _HOMES = {
     "History": "rules.histories",
     "InputError": "errors",

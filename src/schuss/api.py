@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from hashlib import sha256
@@ -14,7 +13,7 @@ import joblib
 from schuss.errors import InputError
 from schuss.options import optional_number, whole_number
 from schuss.report import words
-from schuss.report.console import console, progress_bar, visible
+from schuss.report.console import progress_bar, speaker
 from schuss.report.files import write_report
 from schuss.result import Result
 from schuss.study.budget import RACE_SHARE, Plan, Wishes, expected_seconds, plan_for
@@ -24,7 +23,7 @@ from schuss.study.field import digest_of, field_of
 from schuss.study.ledger import Ledger
 from schuss.study.runners import About, Runner, runner_for
 from schuss.study.runs import Run
-from schuss.study.store import load_study, study_folder
+from schuss.study.store import load_study, study_folder, usual_folder
 
 
 def compare(
@@ -92,8 +91,8 @@ def compare(
     )
     plan = plan_for(wishes, runner.cost)
     identity = _identity(runner.about, plan)
-    folder = _usual_folder(runner.about, identity) if out is None else Path(out).expanduser()
-    say = _speaker(progress)
+    folder = _own_folder(runner.about, identity) if out is None else Path(out).expanduser()
+    say = speaker(progress)
 
     with _executor(runner, scheduler, cores) as executor, study_folder(folder, identity) as store:
         expected = expected_seconds(plan, runner.cost, len(field), executor.workers)
@@ -118,11 +117,6 @@ def load(folder: str | os.PathLike[str]) -> Result:
     return Result(load_study(path), path)
 
 
-def _speaker(shown: bool) -> Callable[[str], None]:
-    screen = console(stderr=True, quiet=not shown, soft_wrap=True)
-    return lambda text: screen.print(visible(text))
-
-
 def _executor(runner: Runner, scheduler: Any, cores: int) -> AbstractContextManager[Executor]:
     if scheduler is None:
         return local_executor(runner, cores)
@@ -138,7 +132,7 @@ def _identity(about: About, plan: Plan) -> dict[str, Any]:
     return {"task (data, model, metric or seed)": about.digest, **budget}
 
 
-def _usual_folder(about: About, identity: dict[str, Any]) -> Path:
+def _own_folder(about: About, identity: dict[str, Any]) -> Path:
     name = re.sub(r"[^\w-]+", "-", Path(about.name).stem).strip("-")[:40]
     digest = sha256(repr(identity).encode()).hexdigest()[:8]
-    return Path(os.environ.get("SCHUSS_STUDIES") or "schuss-studies") / f"{name or 'study'}-{digest}"
+    return usual_folder(f"{name or 'study'}-{digest}")

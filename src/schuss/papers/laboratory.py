@@ -16,7 +16,7 @@ from schuss.engines.training import Training
 from schuss.errors import InputError, TaskError
 from schuss.options import LIMITS, optional_number, whole_number
 from schuss.papers.records import Measurement
-from schuss.report.console import console, progress_bar, visible
+from schuss.report.console import progress_bar, speaker
 from schuss.rules.rule import Rule
 from schuss.rules.spaces import Point
 from schuss.study.execution import local_executor
@@ -24,7 +24,7 @@ from schuss.study.ledger import Ledger
 from schuss.study.protocol import derive_seed
 from schuss.study.runners import Runner
 from schuss.study.runs import Outcome, Run
-from schuss.study.store import Store, study_folder
+from schuss.study.store import Store, study_folder, usual_folder
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,7 @@ class Bench:
 class Laboratory:
     def __init__(self, store: Store, options: Options) -> None:
         self.store, self.options, self.cores = store, options, options.jobs or joblib.cpu_count()
-
-    def say(self, text: str) -> None:
-        console(stderr=True, quiet=not self.options.progress, soft_wrap=True).print(visible(text))
+        self.say = speaker(options.progress)
 
     @contextmanager
     def bench(self, runner: Runner, work: int = 0) -> Iterator[Bench]:
@@ -123,8 +121,7 @@ class Laboratory:
 @contextmanager
 def laboratory(name: str, identity: dict[str, Any], options: Options) -> Iterator[Laboratory]:
     """`name` is that of the usual folder."""
-    usual = Path(os.environ.get("SCHUSS_STUDIES") or "schuss-studies") / name
-    folder = usual if options.out is None else Path(options.out).expanduser()
+    folder = usual_folder(name) if options.out is None else Path(options.out).expanduser()
     with study_folder(folder, identity) as store:
         opened = Laboratory(store, options)
         opened.say(

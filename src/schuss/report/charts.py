@@ -14,7 +14,7 @@ Chart = dict[str, Any]
 _MOST_DOTS = 200
 
 
-def _short(values: Any) -> list[float | None]:
+def shortened(values: Any) -> list[float | None]:
     return [float(f"{value:.4g}") if abs(value) < 1e300 else None for value in np.asarray(values, float).tolist()]
 
 
@@ -39,7 +39,7 @@ def steps_of(study: Study) -> dict[int, list[float]]:
 def _over_steps(study: Study, name: str, title: str, with_spread: bool) -> Chart | None:
     bands = {at: profile.bands[name] for at, profile in enumerate(study.profiles) if profile}
     series = {
-        at: {"y": _short(middle), **({"low": _short(low), "high": _short(high)} if with_spread else {})}
+        at: {"y": shortened(middle), **({"low": shortened(low), "high": shortened(high)} if with_spread else {})}
         for at, (low, middle, high) in bands.items()
         if np.isfinite(middle).any()
     }
@@ -52,21 +52,21 @@ def _over_steps(study: Study, name: str, title: str, with_spread: bool) -> Chart
 def tuning_charts(study: Study, tunings: Sequence[Tuning]) -> list[Chart]:
     def against_rate(tuning: Tuning) -> dict[str, Any]:
         every = max(1, len(tuning.rates) // _MOST_DOTS)
-        dots = {"x": _short(tuning.rates[::every]), "y": _short(tuning.losses[::every])}
+        dots = {"x": shortened(tuning.rates[::every]), "y": shortened(tuning.losses[::every])}
         return {
-            "x": _short(tuning.typical_rates),
-            "y": _short(tuning.typical_losses),
+            "x": shortened(tuning.typical_rates),
+            "y": shortened(tuning.typical_losses),
             "dots": dots,
             "bold": tuning.safe,
         }
 
     if study.plan.trials == 1:
         return []
-    pairs = {at: {"values": _short([tuning.default, tuning.tuned])} for at, tuning in enumerate(tunings)}
+    pairs = {at: {"values": shortened([tuning.default, tuning.tuned])} for at, tuning in enumerate(tunings)}
     window = _window(np.concatenate([tuning.losses for tuning in tunings]))
     best_window = _window(np.concatenate([tuning.expected_best for tuning in tunings]))
     budgets = {
-        at: {"x": tuning.budgets.tolist(), "y": _short(tuning.expected_best)} for at, tuning in enumerate(tunings)
+        at: {"x": tuning.budgets.tolist(), "y": shortened(tuning.expected_best)} for at, tuning in enumerate(tunings)
     }
     rates = dict(enumerate(map(against_rate, tunings)))
     return [
@@ -85,8 +85,8 @@ def _window(losses: np.ndarray) -> list[float] | None:
 
 def target_charts(study: Study) -> list[Chart]:
     reached = {at: profile for at, profile in enumerate(study.profiles) if profile and profile.reached}
-    steps = {at: {"values": _short([profile.steps_to_target])} for at, profile in reached.items()}
-    times = {at: {"values": _short([1000 * profile.seconds_to_target])} for at, profile in reached.items()}
+    steps = {at: {"values": shortened([profile.steps_to_target])} for at, profile in reached.items()}
+    times = {at: {"values": shortened([1000 * profile.seconds_to_target])} for at, profile in reached.items()}
     return [
         _chart("Steps to the target loss", "steps", steps, rows=True, fromZero=True),
         _chart("Time to the target loss", "milliseconds", times, rows=True, fromZero=True),

@@ -24,6 +24,12 @@ def visible(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def speaker(shown: bool) -> Callable[[str], None]:
+    """Give a function that prints a line of progress on standard error."""
+    screen = console(stderr=True, quiet=not shown, soft_wrap=True)
+    return lambda text: screen.print(visible(text))
+
+
 def plain_table(*headers: str, right: tuple[str, ...] = ()) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for header in headers:

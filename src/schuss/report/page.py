@@ -1,7 +1,6 @@
 """The report as one HTML page that needs nothing else."""
 
 from dataclasses import dataclass
-from importlib.resources import files
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from schuss.report import charts, words
 from schuss.report.diagnoses import diagnoses
 from schuss.report.snippets import pytorch_line, scripts
-from schuss.report.templating import render
+from schuss.report.templating import plotly_script, render
 from schuss.report.tuning import SAFE_MARGIN, tunings
 from schuss.study.intervals import Interval
 from schuss.study.profiles import TARGET_MARGIN
@@ -18,8 +17,8 @@ from schuss.study.records import Study
 from schuss.study.verdict import Verdict
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Each comes again with another dash.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_DASHES = ("", "8,3", "2,2", "8,3,2,3", "14,4", "4,6", "14,3,2,3,2,3", "1,5")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+DASHES = ("", "8,3", "2,2", "8,3,2,3", "14,4", "4,6", "14,3,2,3,2,3", "1,5")
 _SHOWN = 4
 
 
@@ -65,7 +64,7 @@ def _styles(study: Study, verdict: Verdict) -> list[Style]:
     order = [standing.position for standing in verdict.ranking]
     chosen = [study.contenders.index(verdict.recommendation.contender)] if verdict.recommendation else []
     shown = list(dict.fromkeys([*list(dict.fromkeys(chosen + order))[: _SHOWN - 1], order[-1]]))
-    looks, turns = list(product(_DASHES, _COLOURS)), list(dict.fromkeys(shown + order))
+    looks, turns = list(product(DASHES, COLOURS)), list(dict.fromkeys(shown + order))
     styles = [
         Style(contender.label, *looks[turns.index(at) % len(looks)][::-1], at in shown)
         for at, contender in enumerate(study.contenders)
@@ -111,5 +110,5 @@ def whole_page(study: Study, verdict: Verdict) -> str:
             "steps": charts.steps_of(study),
             "styles": [each._asdict() for each in values["styles"]],
         },
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+        plotly=plotly_script(),
     )

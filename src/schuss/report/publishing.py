@@ -1,9 +1,6 @@
 """A `Document` in the terminal, as one HTML page that needs nothing else, and as CSV files."""
 
-import csv
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.resources import files
-from io import StringIO
 from itertools import cycle, product
 from pathlib import Path
 from typing import Any
@@ -12,12 +9,13 @@ import numpy as np
 from rich.console import Console
 from rich.measure import Measurement
 
-from schuss.report.charts import _short
+from schuss.report.charts import shortened
 from schuss.report.console import plain_table, visible
 from schuss.report.document import Chart, Charts, Document, Maps, Section, Table
 from schuss.report.files import write
-from schuss.report.page import _COLOURS, _DASHES, Style
-from schuss.report.templating import render
+from schuss.report.page import COLOURS, DASHES, Style
+from schuss.report.spreadsheets import csv_text
+from schuss.report.templating import plotly_script, render
 from schuss.study.store import PAGE
 
 _MAP_SIZE = 400
@@ -56,23 +54,13 @@ def _show_table(block: Table, columns: range, screen: Console) -> None:
 def write_files(document: Document, folder: Path) -> Path:
     """Return the page's path."""
     for name, rows in document.files.items():
-        write(folder / name, _as_csv(rows))
+        write(folder / name, csv_text(rows))
     write(folder / PAGE, _page(document))
     return folder / PAGE
 
 
-def _as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    def as_text(value: Any) -> Any:
-        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if is_formula else value
-
-    text = StringIO()
-    csv.writer(text, lineterminator="\n").writerows([list(rows[0]), *(map(as_text, row.values()) for row in rows)])
-    return text.getvalue()
-
-
 def _styles(labels: Iterable[str], shown: Sequence[str]) -> list[Style]:
-    looks = cycle(product(_DASHES, _COLOURS))
+    looks = cycle(product(DASHES, COLOURS))
     return [Style(label, colour, dash, label in shown) for label, (dash, colour) in zip(labels, looks, strict=False)]
 
 
@@ -87,7 +75,7 @@ def _has_choice(section: Section) -> bool:
 def _page(document: Document) -> str:
     blocks = [block for section in document.sections for block in section.blocks if isinstance(block, Charts)]
     labels = _labels(block for block in blocks if not block.own_legend)
-    shown = list(dict.fromkeys(label for label in (*document.shown, *labels) if label in labels))[: len(_COLOURS)]
+    shown = list(dict.fromkeys(label for label in (*document.shown, *labels) if label in labels))[: len(COLOURS)]
     styles = _styles(dict.fromkeys([*shown, *labels]), shown)
     common = range(len(styles))
     legends, drawn, folded = {}, dict[str, Any](), dict[str, Any]()
@@ -106,16 +94,16 @@ def _page(document: Document) -> str:
         common=common,
         first_choice=next((section for section in document.sections if _has_choice(section)), None),
         styles=styles,
-        colours=(*_COLOURS, "#222222", "#999999"),
+        colours=(*COLOURS, "#222222", "#999999"),
         on_map=_on_map,
         size=_MAP_SIZE,
         data={"sections": drawn, "folded": folded, "steps": {}, "styles": [each._asdict() for each in styles]},
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+        plotly=plotly_script(),
     )
 
 
 def _chart(chart: Chart, places: Mapping[str, int]) -> dict[str, Any]:
-    series = {places[label]: {"x": _short(x), "y": _short(y)} for label, (x, y) in chart.series.items()}
+    series = {places[label]: {"x": shortened(x), "y": shortened(y)} for label, (x, y) in chart.series.items()}
     return {
         "title": chart.title,
         "x": chart.x,

@@ -1,14 +1,13 @@
 """A study's result as JSON values and as CSV."""
 
-import csv
 import json
-from io import StringIO
 from typing import Any
 
 import msgspec
 
 from schuss.report.diagnoses import diagnoses
 from schuss.report.snippets import pytorch_line
+from schuss.report.spreadsheets import csv_text
 from schuss.report.words import why
 from schuss.study.records import Study
 from schuss.study.verdict import Recommendation, Standing, Verdict
@@ -67,11 +66,4 @@ def ranking_rows(verdict: Verdict) -> list[dict[str, Any]]:
 
 
 def as_csv(verdict: Verdict) -> str:
-    rows, text = ranking_rows(verdict), StringIO()
-    writer = csv.DictWriter(text, list(rows[0]))
-    writer.writeheader()
-    for row in rows:
-        # A spreadsheet would take these beginnings for a formula.
-        guard = "'" if row["optimizer"].lstrip().startswith(("=", "+", "-", "@")) else ""
-        writer.writerow(row | {"optimizer": guard + row["optimizer"], "params": json.dumps(row["params"])})
-    return text.getvalue()
+    return csv_text([row | {"params": json.dumps(row["params"])} for row in ranking_rows(verdict)])

@@ -1,5 +1,6 @@
 """A study's folder. Every run is committed to SQLite as it ends; the values are MessagePack, never code."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -88,6 +89,10 @@ class Store:
         rows = [(key, _packed(replace(outcome, curves=None)), _packed(outcome.curves)) for key, outcome in outcomes]
         with self._connection:
             self._connection.executemany("REPLACE INTO runs VALUES (?, ?, ?)", rows)
+
+
+def usual_folder(name: str) -> Path:
+    return Path(os.environ.get("SCHUSS_STUDIES") or "schuss-studies") / name
 
 
 @contextmanager
