@@ -68,7 +68,7 @@ def why(study: Study, verdict: Verdict) -> str:
 
 
 def resolution_words(verdict: Verdict) -> str:
-    return f"This study could detect differences of about {verdict.resolution:.1%}; more --splits narrow that a little."
+    return f"This study could detect differences of about {verdict.resolution:.1%}; more --splits narrow that."
 
 
 def _choice(choice: Recommendation, splits: int) -> str:
