@@ -47,7 +47,9 @@ def test_the_three_backends_agree(name, compiler):
     assert_backends_agree(name, torch.float64, SHAPES, 1e-9)
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("lada-nadam", torch.float32), ("adamw", torch.bfloat16)])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("lada-nadam", torch.float32), ("exp-adam", torch.float32), ("adamw", torch.bfloat16)]
+)
 def test_they_agree_through_inductor(name, dtype):
     assert_backends_agree(name, dtype, [*SHAPES, (400, 400)], 1e-3)
 

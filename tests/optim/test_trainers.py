@@ -25,7 +25,8 @@ def test_lightning(name, tmp_path):
             return (self.net(x)[:, 0] - x.sum(1)).square().mean()
 
         def configure_optimizers(self):
-            optimizer = schuss.optim.create(name, self, lr=1e-3)
+            # Without a bias correction, exp-rmsprop's first steps are 100 times its rate.
+            optimizer = schuss.optim.create(name, self, **({"lr": 1e-3} if name == "exp-rmsprop" else {}))
             return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)]
 
     def fit(epochs, checkpoint=None):

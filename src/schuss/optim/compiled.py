@@ -18,7 +18,7 @@ from torch import Tensor, fx
 from schuss.optim import replay
 from schuss.optim.tensors import Tracked
 from schuss.rules import interpreter
-from schuss.rules.program import WEIGHT, Program
+from schuss.rules.program import WEIGHT, Node, Program
 from schuss.rules.values import CONDITIONS
 
 _SMALL = 2**17  # elements; copying this many costs less than a launch
@@ -130,6 +130,14 @@ def _run(program: Program, scalars: Tensor, *arrays: Tensor) -> None:
     return plain(scalars, *arrays)
 
 
+def _expm1(x: Any) -> Any:
+    """Inductor's CPU code takes exp(x) − 1, which loses all the digits of a small x. This uses its series there."""
+    series = 1.0
+    for k in range(10, 1, -1):
+        series = 1 + x * series * (1 / k)
+    return torch.where(torch.abs(x) < 0.125, x * series, torch.expm1(x))
+
+
 def _arrays(program: Program) -> list[str]:
     return [name for name, shape in program.state.items() if shape]
 
@@ -162,7 +170,11 @@ def _functions(program: Program, device: torch.device) -> tuple[Callable[..., No
     )
     for i, at in enumerate(_scalar_inputs(program)):
         known[at] = scalars[i] != 0 if program.nodes[at].op in CONDITIONS else scalars[i]  # type: ignore[index]
-    wanted, functions = names[1:-1], replay.tensor_functions(program.dtype, program.precision)
+    wanted, usual = names[1:-1], replay.tensor_functions(program.dtype, program.precision)
+
+    def functions(node: Node) -> Callable[..., Any]:
+        return _expm1 if node.op == "expm1" else usual(node)
+
     values = interpreter.compute(program, known, [program.results[name] for name in wanted], functions)
     aliased = replay.aliased_results(program)
     values = [value.clone() if name in aliased else value for name, value in zip(wanted, values, strict=True)]
