@@ -8,7 +8,7 @@ from typing import Any
 
 from schuss.errors import InputError, suggestion
 from schuss.rules.settings import Setting
-from schuss.rules.spaces import Range
+from schuss.rules.spaces import Range, setting_of, value_at
 from schuss.tasks.fingerprints import Fingerprint
 
 
@@ -39,7 +39,7 @@ class ThirdParty:
             rate = (defaults | fixed).get("lr")
             space = {"lr": (rate / 10, rate * 30)} if isinstance(rate, int | float) and rate > 0 else {}
         self.space = {key: _range(key, span) for key, span in space.items()}
-        for key in (*fixed, *(key.partition("[")[0] for key in self.space)):
+        for key in (*fixed, *map(setting_of, self.space)):
             if key not in arguments and not (open_ended and key in fixed):
                 raise InputError(f'{cls.__name__} has no setting "{key}"{suggestion(key, arguments)}')
         for key, span in self.space.items():
@@ -55,10 +55,10 @@ class ThirdParty:
         """Changes with the class's source and the fixed arguments."""
 
     def _check_default(self, key: str) -> None:
-        name, bracket, index = key.rstrip("]").partition("[")
+        name = setting_of(key)
         default = self.defaults[name]
         with suppress(TypeError, ValueError, IndexError):
-            if isinstance(default[int(index)] if bracket else default, Real):
+            if isinstance(value_at(self.defaults, (), key), Real):
                 return
         raise InputError(f'"{key}" cannot be searched: {name} is {default!r}, and only single numbers have a range')
 

@@ -10,7 +10,7 @@ from schuss.errors import InputError
 from schuss.rules.histories import History
 from schuss.rules.rule import Rule, Update
 from schuss.rules.settings import NonNegative, Setting, settings_of
-from schuss.rules.spaces import Range, Space
+from schuss.rules.spaces import Range, Space, setting_of
 from schuss.rules.state import State
 from schuss.rules.values import Value
 
@@ -64,7 +64,7 @@ def define(
         settings[key] = replace(settings[key], default=default)
     space = {"lr": Range(settings["lr"].default / 10, settings["lr"].default * 30), **(space or {})}
     for key in space:
-        if key.partition("[")[0] not in settings:
+        if setting_of(key) not in settings:
             raise InputError(f'the search space of {name} names "{key}", which is not one of its settings')
         if not isinstance(space[key], Range):
             raise InputError(f'the search space of {name} needs a schuss.Range(low, high) for "{key}"')

@@ -75,6 +75,11 @@ def value_at(defaults: Mapping[str, Any], point: Point, key: str) -> float:
     return dict(point).get(key, defaults[name] if index is None else defaults[name][index])
 
 
+def setting_of(key: str) -> str:
+    """Return the setting that a search space's key belongs to: "betas" for "betas[0]"."""
+    return key.partition("[")[0]
+
+
 def _parts(key: str) -> tuple[str, int | None]:
     name, bracket, index = key.rstrip("]").partition("[")
     return name, int(index) if bracket else None

@@ -9,7 +9,7 @@ from schuss.errors import InputError
 from schuss.rules.catalogue import CATALOGUE, THESIS_FAMILY, find, is_built_in
 from schuss.rules.recording import record
 from schuss.rules.rule import Rule
-from schuss.rules.spaces import settings_at
+from schuss.rules.spaces import setting_of, settings_at
 from schuss.rules.values import FLAT, TALL, WIDE
 from schuss.study.records import Contender
 from schuss.tasks.user_files import REFERENCE, load_object
@@ -30,7 +30,7 @@ class Entry:
 
     def described(self) -> Contender:
         rule = self.rule
-        searched = {key.partition("[")[0] for key in ("lr", *rule.space)}
+        searched = {setting_of(key) for key in ("lr", *rule.space)}
         defaults = {name: value for name, value in rule.defaults.items() if name in searched}
         if isinstance(rule, ThirdParty):
             home, fixed = rule.cls.__module__, {name: repr(value) for name, value in rule.fixed.items()}
