@@ -104,3 +104,5 @@ class Study:
     profiles: tuple[Profile | None, ...] = ()
     """In the order of the field, and last the reference's. None where no run lasted until its first validation."""
     failures: tuple[Failure, ...] = ()
+    source: dict[str, Any] | None = None
+    """Of a table: the arguments of `prepare` that read it again. `source` is among them if it was a path or a name."""
