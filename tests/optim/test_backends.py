@@ -1,93 +1,113 @@
-"""The fused kernel, torch.compile and plain tensor code against each other."""
+"""The CPU's kernels, the GPU's kernels and plain tensor code against each other."""
 
 import pytest
 import torch
-from optimizing import SHAPES, assert_same_moves, build, give_gradients, parameters, take_steps
-from torch._dynamo.testing import CompileCounter
+from gpus import kernels_device, needs_gpu
+from optimizing import SHAPES, assert_equal, assert_same_moves, build, give_gradients, parameters, take_steps
 
 import schuss
-from schuss.optim import compiled
+from schuss.optim import compiled, gpu_kernel
 from schuss.rules.catalogue import find
+from schuss.rules.recording import record
+
+BLOCKS = [*SHAPES, (gpu_kernel.BLOCK + 5,)]
 
 
-@pytest.fixture
-def compiler(monkeypatch):
-    """Chooses torch.compile's backend. Inductor takes seconds a rule on the CPU, so most tests stop at the graph."""
-    real = torch.compile
-
-    def choose(backend):
-        monkeypatch.setattr(torch, "compile", lambda function, **options: real(function, backend=backend, **options))
-
-    yield choose
-    compiled._functions.cache_clear()
-    compiled.broken.clear()
-
-
-def assert_backends_agree(name, dtype, shapes, tolerance, device="cpu"):
+def assert_backends_agree(name, dtype, shapes, tolerance, **settings):
     def run(backend, device):
         weights = [weight.detach().to(device) for weight in parameters(shapes, dtype)]
-        optimizer = schuss.optim.create(name, weights, weight_decay=0.125)
+        groups = [{"params": weights[:2]}, {"params": weights[2:], "maximize": True}]
+        optimizer = schuss.optim.create(name, groups, weight_decay=0.125, **settings)
         optimizer.backend = backend
-        for step in range(12):
+        for step in range(6):
             optimizer.zero_grad()
-            give_gradients(weights[: 2 if step == 4 else None], step)  # their step counts part
+            give_gradients(weights[: 2 if step == 3 else None], step)  # their step counts part
             optimizer.param_groups[0]["lr"] = 0.03 / (1 + step)
             optimizer.step()
         assert optimizer.backends[weights[1]] == backend
         return [(w.double() + optimizer.state[w].get("residual", 0)).cpu() for w in weights]
 
     fused = run("fused", "cpu")
-    for backend in ("compiled", "plain"):
-        assert_same_moves(run(backend, device), fused, parameters(shapes), tolerance)
-    assert not compiled.broken
+    with kernels_device() as device:
+        for backend in ("compiled", "plain"):
+            assert_same_moves(run(backend, device), fused, parameters(shapes), tolerance)
 
 
-def test_the_three_backends_agree(name, compiler):
-    compiler("eager")
-    assert_backends_agree(name, torch.float64, SHAPES, 1e-9)
+def test_the_three_backends_agree(name):
+    assert_backends_agree(name, torch.float64, BLOCKS, 1e-9)
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [("lada-nadam", torch.float32), ("exp-adam", torch.float32), ("adamw", torch.bfloat16)]
+    ("name", "dtype"), [("lada-nadam", torch.float32), ("exp-adam", torch.float32), ("adamw", torch.float16)]
 )
-def test_they_agree_through_inductor(name, dtype):
-    assert_backends_agree(name, dtype, [*SHAPES, (400, 400)], 1e-3)
+def test_they_agree_in_lower_precision(name, dtype):
+    assert_backends_agree(name, dtype, BLOCKS, 1e-3)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_every_rule_agrees_through_inductor(name, dtype):
-    assert_backends_agree(name, dtype, [*SHAPES, (160_000,)], 0.05 if find(name).matrices else 1e-3)
+@needs_gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_they_agree_on_a_gpu(name, dtype):
+    assert_backends_agree(name, dtype, [*SHAPES, (160_001,)], 0.05 if find(name).matrices else 1e-3)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_they_agree_on_cuda(name, dtype):
-    assert_backends_agree(name, dtype, [*SHAPES, (160_000,)], 0.05 if find(name).matrices else 1e-3, "cuda")
+def test_a_gpu_treats_extreme_gradients_as_the_cpu_does(name, dtype):
+    def run(device):
+        gradient = torch.tensor([0, 1e-30, 1e-7, -1e-5, 89, -1e10, 1e30, torch.inf, torch.nan]).to(device, dtype)
+        weight = torch.zeros_like(gradient)
+        optimizer = schuss.optim.create(name, [weight])
+        for _ in range(3):
+            weight.grad = gradient
+            optimizer.step()
+        return weight.cpu().float().nan_to_num(torch.nan, torch.nan, torch.nan)
+
+    tolerance = 1e-3 if dtype == torch.float32 else 1e-2
+    torch.testing.assert_close(run("cuda"), run("cpu"), rtol=tolerance, atol=1e-20, equal_nan=True)
 
 
-def test_many_shapes_and_changing_numbers_compile_once_for_each_rule(compiler):
-    compiler(counter := CompileCounter())
-    limit = torch._dynamo.config.cache_size_limit
-    shapes = [(i + 1, 3 + i % 4) for i in range(20)] + [(1,), (400, 400), (131_073,), (3, 300, 300)]
-    names = ["adam", "adamw", "nadam", "adamax", "nadamax", "lion", "amsgrad", "abs-adam", "lp-adam", "ademamix"]
-    for name in names:
-        weights, optimizer = build(name, shapes, backend="compiled")
-        for step in range(4):
-            group = optimizer.param_groups[0]
-            group.update(lr=0.01 * step, weight_decay=0.1 * step, betas=(0.1 * step, *group["betas"][1:]))
-            take_steps(weights, optimizer, [step])
-    assert counter.frame_count == len(names) > limit == torch._dynamo.config.cache_size_limit
+def test_views_of_one_buffer_are_updated_and_their_neighbours_are_not():
+    with kernels_device() as device:
+        memory = torch.ones(3000, device=device)
+        weights = [memory[1:1030], memory[1033:1034], memory[1035:2999].view(4, -1)]
+        optimizer = schuss.optim.SGD(weights, lr=0.5)
+        for weight in weights:
+            weight.grad = torch.ones(weight.numel() + 1, device=device)[1:].view_as(weight)
+        optimizer.step()
+        assert set(optimizer.backends.values()) == {"compiled"}
+    expected = torch.full((3000,), 0.5).index_fill(0, torch.tensor([0, 1030, 1031, 1032, 1034, 2999]), 1)
+    assert_equal(memory.cpu(), expected)
 
 
-def test_a_failing_compiler_is_reported_and_the_step_is_still_right(compiler):
-    def absent(graph, inputs):
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("lada-namsgrad", "bfloat16"), ("exp-adadelta", "float64"), ("handbrake", "float16"), ("nadam", "float32")],
+)
+def test_kernels_compile_for_a_gpu_without_one(name, dtype):
+    triton = pytest.importorskip("triton")
+    rule = find(name)
+    kernel = gpu_kernel.gpu_kernel_for(record(rule, rule.configure({}).flags, dtype=dtype).step)
+    source = triton.compiler.ASTSource(kernel, {"table": "*i64", "owners": "*i32"})
+    assert "st.global" in triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 80, 32)).asm["ptx"]
+
+
+@needs_gpu
+def test_a_failing_triton_is_reported_and_the_step_is_still_right(monkeypatch):
+    def absent(program):
         raise RuntimeError("no compiler found")
 
-    compiler(absent)
+    monkeypatch.setattr(compiled, "gpu_kernel_for", absent)
+    monkeypatch.setattr(compiled, "is_available", compiled.is_available.__wrapped__)
+    weights = [weight.detach().cuda() for weight in parameters()]
     with pytest.warns(UserWarning, match="no compiler found"):
-        weights = take_steps(*build("adam", backend="compiled"), 3)
-    assert_same_moves(weights, take_steps(*build("adam"), 3), parameters(), 1e-3)
+        take_steps(weights, schuss.optim.Adam(weights), 3)
+    assert_same_moves([weight.cpu() for weight in weights], take_steps(*build("adam"), 3), parameters(), 1e-3)
+
+
+def test_a_backend_that_cannot_run_gives_way_to_the_next():
+    weights, optimizer = build("adam", backend="compiled")
+    take_steps(weights, optimizer, 1)
+    assert set(optimizer.backends.values()) == {"fused"}
 
 
 def test_another_device_takes_plain_tensor_code(name):

@@ -4,11 +4,13 @@ import copy
 import math
 import pickle
 import runpy
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from gpus import kernels_device
 from optimizing import assert_equal, assert_same_moves, build, give_gradients, parameters, take_steps
 
 import schuss
@@ -51,18 +53,19 @@ def test_the_cube_history_is_the_3_norm():
 
 
 @pytest.mark.parametrize("backend", ["fused", "compiled", "plain"])
-def test_state_may_hold_an_input_or_a_number(backend, monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-
+def test_state_may_hold_an_input_or_a_number(backend):
     @schuss.rule
     def delayed(w, g, state, *, lr=0.5, warm=2):
         older, state["older"], state["old"], state["rate"], state["one"] = state["older"], state["old"], w, lr, 1
         return ops.where(state.step > warm, older, w - lr * (g > 0))
 
-    (weight,), optimizer = build(delayed, [(9,)], backend=backend, decoupled_weight_decay=True)
-    start = weight.detach().clone()
-    take_steps([weight], optimizer, 3)
-    assert_equal(weight.detach(), start)
+    with kernels_device() if backend == "compiled" else nullcontext("cpu") as device:
+        weight = (start := parameters([(9,)])[0].detach().to(device)).clone()
+        optimizer = schuss.optim.create(delayed, [weight], decoupled_weight_decay=True)
+        optimizer.backend = backend
+        take_steps([weight], optimizer, 3)
+    assert optimizer.backends[weight] == backend
+    assert_equal(weight, start)
     assert (optimizer.state[weight]["rate"] + optimizer.state[weight]["one"] == 1.5).all()
 
 

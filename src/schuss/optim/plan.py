@@ -47,8 +47,7 @@ class Plan:
         self.backends = [_backend(*pair, forced) for pair in zip(self.tensors, gradients, strict=True)]
         batches = defaultdict(list)
         for at, (tracked, backend) in enumerate(zip(self.tensors, self.backends, strict=True)):
-            shared = (tracked.recording.step, tracked.settings, tracked.weight.device) if backend == "compiled" else ()
-            batches[backend, shared].append(at)
+            batches[backend, tracked.weight.device].append(at)
         self.steps = [
             (_STEPS[backend]([self.tensors[at] for at in members]), members)
             for (backend, _), members in batches.items()
@@ -109,14 +108,9 @@ def _is_unusual(gradient: Any) -> bool:
 
 
 def _backend(tracked: Tracked, gradient: Tensor, forced: Backend | None) -> Backend:
-    if forced in (None, "fused") and fused.accepts(tracked, gradient):
-        return "fused"
-    wanted = forced == "compiled" or (forced is None and compiled.is_available(gradient.device))
-    return (
-        "compiled"
-        if wanted and tracked.recording.step.shape == FLAT and fused.lies_flat(tracked, gradient)
-        else "plain"
-    )
+    if forced != "plain" and compiled.is_available(gradient.device):
+        return "compiled" if tracked.recording.step.shape == FLAT and fused.lies_flat(tracked, gradient) else "plain"
+    return "fused" if forced != "plain" and fused.accepts(tracked, gradient) else "plain"
 
 
 def _plain_step(tensors: Sequence[Tracked], gradients: Sequence[Tensor]) -> None:
@@ -128,7 +122,7 @@ def _plain_step(tensors: Sequence[Tracked], gradients: Sequence[Tensor]) -> None
 
 _STEPS: dict[Backend, Callable[[Sequence[Tracked]], Callable[[Sequence[Tensor]], None]]] = {
     "fused": fused.FusedStep,
-    "compiled": lambda tensors: torch.no_grad()(compiled.CompiledStep(tensors)),
+    "compiled": compiled.CompiledStep,
     "plain": lambda tensors: partial(_plain_step, tensors),
 }
 
