@@ -40,16 +40,16 @@ def test_xor_has_the_thesis_s_speeds_and_rates_of_convergence(key, optimizers):
 
 @pytest.mark.parametrize("key", "FGHIJKLMNOP")
 def test_an_image_experiment_learns_in_a_few_steps_and_says_that_it_is_shortened(key, monkeypatch):
-    from schuss.study.runners import choosing
+    from schuss.study.runners import images
 
-    def first_and_last(name, whole=choosing.load_images):
+    def first_and_last(name, whole=images.load_images):
         images, kept = whole(name), np.r_[:4096, -500:0]
         return type(images)(
             images.values[kept], images.labels[kept], 500, images.scale, images.shift, images.classes, ""
         )
 
     needs("mnist" if key in "FHIN" else "cifar-10-batches-bin")
-    monkeypatch.setattr(choosing, "load_images", first_and_last)
+    monkeypatch.setattr(images, "load_images", first_and_last)
     result = reproduce_elderman([key], optimizers="lada-adam", runs=1, epochs=2, jobs=1)
     [row], [line] = result.to_dict()[key], result.measurements[key].lines
     assert line.epochs == (1, 2)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gpus import needs_gpu
 
 from schuss import ThirdParty
 from schuss.engines.training import Training
@@ -138,6 +139,18 @@ def test_both_engines_see_the_same_pixels(publisher):
     compiled, other = runner.run(runs)
     np.testing.assert_allclose(compiled.curves.training_loss, other.curves.training_loss, rtol=1e-4)
     assert compiled.test_score == pytest.approx(other.test_score, rel=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_dense_network_in_pytorch_follows_the_compiled_engine(publisher, monkeypatch, device):
+    runs = [Run(find(name), (("lr", 0.001),), 0, 7, True, Training(5, 8)) for name in ("sgd", "nesterov")]
+    expected = runner_for("cifar10-mlp3-bn", hidden=(7, 6, 5)).run(runs)
+    monkeypatch.setattr("schuss.study.runners.images.asks_for_gpu", lambda device: True)
+    runner = runner_for("cifar10-mlp3-bn", hidden=(7, 6, 5), device=device)
+    assert runner.plan.device.type == device
+    for found, compiled in zip(runner.run(runs), expected, strict=True):
+        np.testing.assert_allclose(found.curves.training_loss, compiled.curves.training_loss, rtol=1e-3)
+        assert found.test_score == pytest.approx(compiled.test_score, rel=1e-3)
 
 
 def test_a_misspelt_name_gets_a_suggestion():

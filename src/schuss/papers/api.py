@@ -34,7 +34,7 @@ def reproduce_elderman(
         tune: Whether to search all settings anew, in place of Appendix A's.
         trials: Settings tried for each optimizer that is tuned: 24 in A to E, else 12.
         bias_correction: One for the whole Adam family, such as "exact", in place of the thesis's.
-        device: Where the convolutional networks train; by default on the GPU if there is one.
+        device: Where the networks of F to P train. By default N to P take the GPU if there is one.
         **options: `runs` and `epochs` in place of the thesis's, and `seed`, `jobs`, `out` and `progress`.
 
     Raises:

@@ -26,19 +26,19 @@ def accelerate(model: nn.Module) -> None:
                 chain[at], chain[at + 1] = chain[at + 1], nn.ReLU()
 
 
-def _is_narrow(layer: Any, x: Tensor) -> bool:
-    plain = (*layer.stride, *layer.dilation, layer.groups) == (1,) * 5 and layer.padding_mode == "zeros"
-    few = layer.in_channels < _NARROW and layer.out_channels <= _MOST_CHANNELS
-    single = x.dtype == layer.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return plain and few and single and not isinstance(layer.padding, str)
+def is_narrow(x: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:
+    """Whether these arguments of `conv2d` ask for a plain convolution of few channels."""
+    if x.ndim != 4 or not x.numel() or (stride, dilation, groups) != ((1, 1), (1, 1), 1) or type(padding) is not tuple:
+        return False
+    fits = len(padding) == 2 and all(size >= span for size, span in zip(x.shape[2:], weight.shape[2:], strict=True))
+    single = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled(x.device.type)
+    return fits and single and x.shape[1] == weight.shape[1] < _NARROW and len(weight) <= _MOST_CHANNELS
 
 
 def _convolve(layer: Any, x: Tensor) -> Tensor:
-    if x.ndim != 4 or not x.numel() or x.shape[1] != layer.in_channels:
-        return nn.Conv2d.forward(layer, x)
-    fits = all(size >= kernel for size, kernel in zip(x.shape[2:], layer.kernel_size, strict=True))
-    if not fits or not _is_narrow(layer, x):
-        return nn.Conv2d.forward(layer, x.contiguous(memory_format=torch.channels_last))
+    arguments = layer.weight, layer.stride, layer.padding, layer.dilation, layer.groups
+    if layer.padding_mode != "zeros" or not is_narrow(x, *arguments):
+        return nn.Conv2d.forward(layer, x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x)
     return _Convolution.apply(x, layer.weight, layer.bias, layer.padding).permute(3, 0, 1, 2)
 
 

@@ -17,7 +17,7 @@ from schuss.engines.pytorch.objective import Objective, Recipe
 from schuss.engines.pytorch.single import Single
 from schuss.engines.third_party import ThirdParty
 from schuss.engines.training import Trained, Training
-from schuss.tasks.networks import Layers
+from schuss.tasks.networks import Dense, Layers
 from schuss.tasks.tables import Encoded
 
 _LOSSES = {
@@ -55,6 +55,12 @@ def train(
     objective.restore(trained.weights)
     best = iter(_tensors(objective.model))
     return replace(trained, weights=[tuple(next(best).numpy() for _ in layer) for layer in layers])
+
+
+def image_network(network: Dense, inputs: int, outputs: int) -> nn.Module:
+    """It has the initial weights that the compiled engine gives a run with the current seed."""
+    layers = network.initial_weights(inputs, outputs, torch.initial_seed())
+    return nn.Sequential(nn.Flatten(), *_module(layers, network.dropout).children())
 
 
 def _module(layers: Layers, dropout: float) -> nn.Module:

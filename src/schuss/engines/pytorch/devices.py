@@ -5,6 +5,7 @@ import random
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import numpy as np
 import torch
@@ -41,6 +42,12 @@ def reseed(seed: int, device: torch.device) -> None:
     (torch.default_generator.manual_seed if device == CPU else torch.manual_seed)(seed)
 
 
+@cache
+def _own_stream(device: torch.device) -> torch.cuda.Stream:
+    """Graphs cannot be captured on the default stream."""
+    return torch.cuda.Stream(device)
+
+
 @contextmanager
 def isolated(seed: int, device: torch.device = CPU, dtype: torch.dtype = torch.float32) -> Iterator[None]:
     """Hold the global generators and compute on one thread, so that results follow from the seed alone."""
@@ -53,6 +60,10 @@ def isolated(seed: int, device: torch.device = CPU, dtype: torch.dtype = torch.f
         gpus = range(torch.cuda.device_count()) if device.type == "cuda" else ()
         undo.enter_context(torch.random.fork_rng(gpus))
         undo.enter_context(torch.enable_grad())
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+            undo.callback(torch.cuda.synchronize, device)
+            undo.enter_context(torch.cuda.stream(_own_stream(device)))
         torch.set_default_dtype(dtype)
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)

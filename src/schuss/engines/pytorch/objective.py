@@ -34,6 +34,8 @@ class Recipe:
     """Whether the model gives the same results with faster convolutions."""
     own_masks: bool = False
     """Whether dropout may use a faster generator, which a stack cannot follow."""
+    replayed: bool = False
+    """Whether steps may be replayed as CUDA graphs."""
 
 
 class Objective(nn.Module):
@@ -43,7 +45,7 @@ class Objective(nn.Module):
         super().__init__()
         self.recipe, self.model = recipe, recipe.make().to(device)
         loss = copy.deepcopy(recipe.loss).to(device) if isinstance(recipe.loss, nn.Module) else recipe.loss
-        self.loss = lambda outputs, target: loss(outputs, target)  # not a submodule: its weights are not trained
+        self.losses = (loss,)  # not a submodule: its weights are not trained
         if any(map(nn.parameter.is_lazy, self.parameters())):
             with torch.no_grad():
                 self.eval().outputs(divided(example)[0])
@@ -64,8 +66,17 @@ class Objective(nn.Module):
         return {name: tensor.detach().clone() for name, tensor in (*self.trained().items(), *self.named_buffers())}
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        for name, tensor in (*self.trained().items(), *self.named_buffers()):
-            tensor.data = checkpoint.get(name, tensor.data)
+        for name, parameter in self.trained().items():
+            parameter.data.copy_(checkpoint[name])  # cuDNN wants a recurrent layer's weights to stay side by side
+        for name, buffer in self.named_buffers():
+            buffer.data = checkpoint.get(name, buffer.data)
+
+    def loss(self, outputs: Any, target: Any) -> Tensor:
+        if self.recipe.head != "custom" or not isinstance(outputs, Tensor) or not outputs.is_cuda:
+            return self.losses[0](outputs, target)
+        # On a GPU, BCELoss meets a diverged run's NaN with an assertion that ends all CUDA work of the process.
+        lost = outputs.isnan()
+        return torch.where(lost.any(), torch.nan, self.losses[0](outputs.masked_fill(lost, 0), target))
 
     def outputs(self, inputs: Any) -> Any:
         if self.recipe.passing == "whole" or not isinstance(inputs, tuple | dict):
@@ -81,9 +92,9 @@ class Objective(nn.Module):
         logits = outputs if isinstance(outputs, Tensor) else getattr(outputs, "logits", outputs)
         return self.loss(logits if self.recipe.wants_logits else outputs, target), logits
 
-    def hits(self, logits: Any, batch: Any) -> Tensor:
+    def hits(self, logits: Any, batch: Any, loss: Tensor) -> Tensor:
         """How many rows are given their own class; NaN where there are no classes."""
         if self.recipe.head not in ("binary", "multiclass"):
-            return torch.tensor(torch.nan)
+            return torch.full_like(loss, torch.nan)
         chosen = logits.argmax(-1) if self.recipe.head == "multiclass" else logits.reshape(-1) > 0
         return (chosen == divided(batch)[1].reshape(-1)).sum()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from schuss import optim
+from schuss.engines.pytorch.graphs import Graphs
 from schuss.engines.pytorch.loop import Step, statistics_of
 from schuss.engines.pytorch.objective import Checkpoint, Objective
 from schuss.engines.third_party import ThirdParty
@@ -29,6 +30,9 @@ class Single:
         else:
             self._optimizer = optim.create(rule, objective.model, **settings)
             self._switches = rule.evaluate is not None
+        # Another's optimizer may keep a gradient or move a weight, and may not survive a NaN.
+        self._graphs = Graphs(objective.recipe.replayed and isinstance(rule, Rule))
+        self._waits = self._parameters[0].is_cpu or isinstance(rule, ThirdParty)
         closure = inspect.signature(self._optimizer.step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
         self._rates = [group.get("lr") for group in self._optimizer.param_groups]
@@ -36,31 +40,35 @@ class Single:
             self._optimizer.train()
 
     def step(self, batch: Any, factor: float, observed: bool, sampled: bool) -> Step:
-        loss, logits = self.objective(batch)
-        if not math.isfinite(loss.item()):
-            return Step(loss.detach(), hopeless=True)
-        self._differentiate(loss)
-        hits = self.objective.hits(logits, batch) if observed else None
+        loss, hits, gradients = self._graphs.call(self._differentiate, batch, observed)
+        loss, hits = loss.clone(), None if hits is None else hits.clone()
+        if self._waits and not math.isfinite(loss.item()):
+            return Step(loss, hopeless=True)
+        if self._parameters[0].is_cuda:  # each graph has gradients of its own
+            for parameter, gradient in zip(self._parameters, gradients, strict=True):
+                parameter.grad = gradient
         if self.objective.recipe.schedule:
             for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
                 group["lr"] = rate * factor
         if not sampled:
             self._update(batch)
-            return Step(loss.detach(), hits)
-        gradients = _flat(torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters)
+            return Step(loss, hits)
+        flat = _flat(torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters)
         before = _flat(self._parameters)
         self._update(batch)
-        return Step(loss.detach(), hits, statistics_of(gradients, _flat(self._parameters) - before))
+        return Step(loss, hits, statistics_of(flat, _flat(self._parameters) - before))
 
-    def _differentiate(self, loss: Tensor) -> Tensor:
+    def _differentiate(self, batch: Any, observed: bool) -> tuple[Tensor, Tensor | None, list[Tensor | None]]:
         for parameter in self._parameters:
             parameter.grad = None
+        loss, logits = self.objective(batch)
         loss.backward()
-        return loss
+        hits = self.objective.hits(logits, batch, loss) if observed else None
+        return loss.detach(), hits, [parameter.grad for parameter in self._parameters]
 
     def _update(self, batch: Any) -> None:
         if self._needs_closure:
-            self._optimizer.step(lambda: self._differentiate(self.objective(batch)[0]))
+            self._optimizer.step(lambda: self._differentiate(batch, False)[0])
         else:
             self._optimizer.step()
 
@@ -76,9 +84,16 @@ class Single:
             yield
 
     def assess(self, batch: Any) -> Step:
+        loss, hits, logits = self._graphs.call(self._assess, batch)
+        return Step(loss.clone(), hits.clone(), logits=None if logits is None else logits[None].clone())
+
+    def _assess(self, batch: Any) -> tuple[Tensor, Tensor, Tensor | None]:
         loss, logits = self.objective(batch)
-        kept = None if self.objective.recipe.head == "custom" else logits[None]
-        return Step(loss, self.objective.hits(logits, batch), logits=kept)
+        return (
+            loss,
+            self.objective.hits(logits, batch, loss),
+            None if self.objective.recipe.head == "custom" else logits,
+        )
 
     def checkpoint(self, at: int) -> Checkpoint:
         return self.objective.checkpoint()

@@ -1,77 +1,49 @@
 """Runs that start from the same weights and see the same batches, trained as one batched model."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import accumulate, groupby
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
 
-from schuss.engines.pytorch.blocs import Bloc
+from schuss.engines.pytorch.graphs import Graphs
 from schuss.engines.pytorch.loop import Step, statistics_of
 from schuss.engines.pytorch.objective import Checkpoint, Objective
+from schuss.engines.pytorch.updates import Entry, Updates
+from schuss.optim import compiled
 from schuss.optim.matrices import hidden_matrices
-from schuss.rules.recording import record
-from schuss.rules.rule import Rule
-from schuss.rules.values import FLAT, matrix_shape
 
-
-class _Area(NamedTuple):
-    """The part of the stack's weights that a bloc updates."""
-
-    runs: slice
-    columns: slice
-    matrix_rows: int
-
-    def of(self, tensor: Tensor) -> Tensor:
-        return tensor[self.runs, self.columns].unflatten(1, (self.matrix_rows, -1))
+_REBUILT_AT = 0.75  # until only this share of the runs is left, those that have ended are carried along unseen
 
 
 class Stack:
-    """Each run's weights are one row, with the hidden matrices first. Neighbours with one rule update together."""
+    """Each weight and buffer of the model gets a first axis of runs."""
 
-    def __init__(self, objective: Objective, entries: Sequence[tuple[Rule, Mapping[str, Any]]]) -> None:
+    def __init__(self, objective: Objective, entries: Sequence[Entry]) -> None:
         self.objective, self.size = objective, len(entries)
-        hidden = set(hidden_matrices(objective.model))
-        trained = dict(sorted(objective.trained().items(), key=lambda item: item[1] not in hidden))
-        self._shapes = {name: parameter.shape for name, parameter in trained.items()}
-        self._weights = torch.cat([p.detach().reshape(-1) for p in trained.values()]).repeat(self.size, 1)
-        self._buffers = {name: torch.stack([buffer] * self.size) for name, buffer in objective.named_buffers()}
-        self._evaluated = self._weights
-        self._blocs: list[tuple[_Area, Bloc]] = []
-        configured = [(rule, *rule.configure(settings)) for rule, settings in entries]
-        first = 0
-        for (rule, flags), members in groupby(configured, key=lambda entry: entry[:2]):
-            numbers = [entry[2] for entry in members]
-            runs, first = slice(first, first + len(numbers)), first + len(numbers)
-            matrices = [p for p in trained.values() if rule.matrices and p in hidden]
-            edges = [0, *accumulate(p.numel() for p in matrices), self._weights.shape[1]]
-            for matrix, start, stop in zip([*matrices, None], edges, edges[1:], strict=False):
-                rows = 1 if matrix is None else len(matrix)
-                shape = FLAT if matrix is None else matrix_shape(rows, (stop - start) // rows)
-                if stop > start:
-                    area = _Area(runs, slice(start, stop), rows)
-                    self._blocs.append((area, Bloc(record(rule, flags, shape), numbers, area.of(self._weights))))
+        trained, hidden = objective.trained(), set(hidden_matrices(objective.model))
+        self._names = list(trained)
+        self._weights = [self._repeated(parameter) for parameter in trained.values()]
+        self._buffers = {name: self._repeated(buffer) for name, buffer in objective.named_buffers()}
+        self._updates = Updates(entries, self._weights, [parameter in hidden for parameter in trained.values()])
+        self._evaluated: Sequence[Tensor] = self._weights
+        self._graphs = Graphs(objective.recipe.replayed)
+        self._show(np.arange(self.size))
 
     def step(self, batch: Any, factor: float, observed: bool, sampled: bool) -> Step:
-        weights = self._weights.detach().requires_grad_()
-        loss, hits, _ = self._forward(weights, batch, observed)
-        [gradients] = torch.autograd.grad(loss.sum(), weights)
-        before = self._weights.clone() if sampled else None
-        for area, bloc in self._blocs:
-            bloc.step(area.of(self._weights), area.of(gradients), factor)
-        statistics = None if before is None else statistics_of(gradients, self._weights - before)
-        return Step(loss.detach(), hits if observed else None, statistics)
+        loss, hits, gradients = self._graphs.call(self._differentiate, batch, observed)
+        before = _flat(self._weights) if sampled else None
+        self._updates.step(gradients, factor)
+        statistics = None if before is None else statistics_of(_flat(gradients), _flat(self._weights) - before)
+        return Step(self._seen(loss), self._seen(hits if observed else None), self._seen(statistics))
 
     @contextmanager
     def evaluation(self, batches: Iterable[Any]) -> Iterator[None]:
         """Batch norm keeps its statistics, so it is never stacked with a rule that averages weights."""
-        self._evaluated = self._weights.clone()
-        for area, bloc in self._blocs:
-            bloc.evaluate(area.of(self._evaluated))
+        self._evaluated = self._updates.evaluate()
         self.objective.eval()
         try:
             yield
@@ -79,33 +51,63 @@ class Stack:
             self.objective.train()
 
     def assess(self, batch: Any) -> Step:
-        loss, hits, logits = self._forward(self._evaluated, batch, True)
-        return Step(loss, hits, logits=None if self.objective.recipe.head == "custom" else logits)
+        loss, hits, logits = self._graphs.call(self._assess, batch)
+        kept = None if self.objective.recipe.head == "custom" else logits
+        return Step(self._seen(loss), self._seen(hits), logits=self._seen(kept))
 
     def checkpoint(self, at: int) -> Checkpoint:
-        return {name: tensor[at].clone() for name, tensor in self._tensors(self._evaluated).items()}
+        return {name: tensor[self._going[at]].clone() for name, tensor in self._tensors(self._evaluated).items()}
 
     def keep(self, places: np.ndarray) -> None:
-        index = torch.from_numpy(places).to(self._weights.device)
-        self.size, self._weights = len(places), self._weights[index]
-        self._buffers = {name: buffer[index] for name, buffer in self._buffers.items()}
-        blocs, self._blocs = self._blocs, []
-        for area, bloc in blocs:
-            start, stop = np.searchsorted(places, [area.runs.start, area.runs.stop]).tolist()
-            if stop > start:
-                bloc.keep(index[start:stop] - area.runs.start)
-                self._blocs.append((area._replace(runs=slice(start, stop)), bloc))
+        self._show(self._going[places])
+        if self.size <= _REBUILT_AT * len(self._weights[0]):
+            self._graphs = Graphs(self.objective.recipe.replayed)
+            self._weights = self._evaluated = list(map(self._seen, self._weights))
+            self._buffers = {name: self._seen(buffer) for name, buffer in self._buffers.items()}
+            self._updates.keep(self._going, self._weights)
+            self._show(np.arange(self.size))
 
-    def _tensors(self, weights: Tensor) -> dict[str, Tensor]:
-        parts = weights.split([shape.numel() for shape in self._shapes.values()], 1)
-        named = zip(self._shapes.items(), parts, strict=True)
-        return {name: part.view(self.size, *shape) for (name, shape), part in named} | self._buffers
+    def _repeated(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().expand(self.size, *tensor.shape).clone(memory_format=torch.contiguous_format)
 
-    def _forward(self, weights: Tensor, batch: Any, observed: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def _show(self, going: np.ndarray) -> None:
+        self.size, self._going = len(going), going
+        self._index = torch.from_numpy(going).to(self._weights[0].device)
+
+    def _seen(self, tensor: Any) -> Any:
+        """A copy of the rows of the runs that go on."""
+        return None if tensor is None else tensor.index_select(0, self._index)
+
+    def _tensors(self, weights: Sequence[Tensor]) -> dict[str, Tensor]:
+        return dict(zip(self._names, weights, strict=True)) | self._buffers
+
+    def _differentiate(self, batch: Any, observed: bool) -> tuple[Tensor, Tensor, list[Tensor]]:
+        weights = [weight.detach().requires_grad_() for weight in self._weights]
+        loss, hits, _ = self._forward(weights, batch, observed)
+        gradients = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
+        return loss.detach(), hits.detach(), [gradient.contiguous() for gradient in gradients]
+
+    def _assess(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
+        return self._forward(self._evaluated, batch, True)
+
+    def _forward(self, weights: Sequence[Tensor], batch: Any, observed: bool) -> tuple[Tensor, Tensor, Tensor]:
         def one(tensors: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
             loss, logits = functional_call(self.objective, tensors, (batch,))
-            hits = self.objective.hits(logits, batch) if observed else loss  # vmap can return only tensors
+            hits = self.objective.hits(logits, batch, loss) if observed else loss  # vmap can return only tensors
             return loss, hits, logits if isinstance(logits, Tensor) else loss
 
         # With one seed, the runs would draw the same dropout masks alone too.
-        return vmap(one, randomness="same")(self._tensors(weights))
+        with _convolutions(weights[0].device):
+            return vmap(one, randomness="same")(self._tensors(weights))
+
+
+def _convolutions(device: torch.device) -> AbstractContextManager[Any]:
+    if not compiled.is_available(device):
+        return nullcontext()
+    from schuss.engines.pytorch.stacked_convolutions import StackedConvolutions
+
+    return StackedConvolutions()
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.view(len(tensor), -1) for tensor in tensors], 1)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from schuss.errors import InputError
 from schuss.papers.printed import Printed, printed
 from schuss.study.runners import Runner
-from schuss.study.runners.choosing import whole_image_runner
 from schuss.study.runners.convergence import SurfaceRunner, XorRunner
-from schuss.tasks.images.catalogue import BATCH_SIZE
+from schuss.study.runners.images import image_runner
+from schuss.tasks.images.catalogue import BATCH_SIZE, IMAGE_TASKS
 from schuss.tasks.schedules import InverseRoot
 from schuss.tasks.surfaces import ROSENBROCK, Surface
 from schuss.tasks.xor import Xor
@@ -61,7 +61,7 @@ class Experiment:
 
     def runner(self, device: str | None) -> Runner:
         if isinstance(self.task, str):
-            return whole_image_runner(self.task, device, self.schedule)
+            return image_runner(self.task, IMAGE_TASKS[self.task].model, None, 0, device, True, self.schedule)
         return XorRunner(self.task) if isinstance(self.task, Xor) else SurfaceRunner(self.task)
 
 

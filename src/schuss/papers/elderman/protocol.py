@@ -17,6 +17,7 @@ from schuss.papers.elderman.tuning import tuned, usual_trials
 from schuss.papers.laboratory import Bench, Laboratory, to_the_end
 from schuss.papers.records import Line, Measurement
 from schuss.rules.adam import BiasCorrection
+from schuss.study.runners.images import asks_for_gpu
 from schuss.study.runs import Run
 from schuss.tasks.images.catalogue import BATCH_SIZE
 from schuss.tasks.surfaces import Surface
@@ -42,8 +43,9 @@ def check(experiments: Sequence[Experiment], wishes: Wishes) -> None:
         raise InputError(f'no bias correction "{wishes.bias_correction}"; choose from {", ".join(kinds)}')
     for experiment in experiments:
         wishes.choice.entrants(experiment, wishes.tune)
-    if convolutional := [experiment.key for experiment in experiments if "cnn" in str(experiment.task)]:
-        require("torch", f"experiment {convolutional[0]}")
+    on_gpu = asks_for_gpu(wishes.device)
+    if keys := [each.key for each in experiments if "cnn" in str(each.task) or (on_gpu and each.on_images)]:
+        require("torch", f"experiment {keys[0]}" + " on a GPU" * on_gpu)
         from schuss.engines.pytorch.devices import choose_device
 
         choose_device(wishes.device)
@@ -111,5 +113,7 @@ def _lines(
     courses = [courses_of(bench, runs) for runs in sets]
     lines = list(map(statistics.with_curves, lines, courses))
     if experiment.on_images:
-        return statistics.with_costs(list(map(statistics.with_time, lines, outcomes)), courses, epochs)
+        stacked = len(bench.ledger.runner.groups([runs[0] for runs in sets], 1)) < len(sets)
+        timed = lines if stacked else list(map(statistics.with_time, lines, outcomes))
+        return statistics.with_costs(timed, courses, epochs)
     return list(map(statistics.with_steps, lines, outcomes))

@@ -7,18 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from schuss.engines.training import Training
 from schuss.errors import InputError, require, suggestion
 from schuss.options import network as checked_network
 from schuss.study.metrics import metric_for
 from schuss.study.runners.dense import DenseRunner, dense_cost
+from schuss.study.runners.images import asks_for_gpu, image_runner
 from schuss.study.runners.interface import REVISION, About, Runner
 from schuss.tasks.fingerprints import Fingerprint
-from schuss.tasks.images.catalogue import BATCH_SIZE, IMAGE_TASKS
-from schuss.tasks.images.files import load_images
-from schuss.tasks.images.pixels import Pixels
+from schuss.tasks.images.catalogue import IMAGE_TASKS
 from schuss.tasks.networks import Dense
 from schuss.tasks.tables import Encoded, Table, draw_split, encode, load_table
 from schuss.tasks.task import Task, load_task
@@ -42,7 +39,8 @@ def runner_for(
         init: A dense network's initialisation.
         metric: The name of the test score, in place of the task's own.
         seed: Draws the splits.
-        device: Where a PyTorch model trains; by default on the GPU if there is one.
+        device: Where a PyTorch model trains; by default on the GPU if there is one. An image task's dense network
+            trains on a GPU only if this names it.
         **reading: The options of `load_table`. Those that are None or empty count as not given.
 
     Raises:
@@ -51,7 +49,11 @@ def runner_for(
     text = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
     if text in IMAGE_TASKS and not Path(text).is_file():
         _refuse(text, "tables", reading)
-        return _image_runner(text, hidden, init, metric, seed, device)
+        model = IMAGE_TASKS[text].model
+        if isinstance(model, Dense):
+            return image_runner(text, _network(model, hidden, init), metric, seed, device)
+        _refuse(text, "dense networks", {"hidden": hidden is not None, "init": init})
+        return image_runner(text, model, metric, seed, device)
     if (script := REFERENCE.fullmatch(text)) or isinstance(source, Task):
         _refuse("a Task", "tables", {**reading, "hidden": hidden is not None, "init": init})
         require("torch", "a Task")
@@ -61,14 +63,10 @@ def runner_for(
         return ModuleRunner(plan_for(task, Path(text).name or "the task", metric, seed, device))
     if text.lower().startswith(("mnist", "fashion", "cifar")) and not Path(text).suffix and not Path(text).exists():
         raise InputError(f'no file or built-in task "{text}"{suggestion(text, IMAGE_TASKS)}')
-    network = _network(Dense(), hidden, init, device)
+    if asks_for_gpu(device):
+        raise InputError(f'a table\'s network trains on the CPU, in the compiled engine; leave out --device "{device}"')
+    network = _network(Dense(), hidden, init)
     return _table_runner(load_table(source, **reading), network, metric, seed)
-
-
-def whole_image_runner(name: str, device: str | None, schedule: Callable[[int, int], float] | None = None) -> Runner:
-    """Train one of `IMAGE_TASKS` on all training images. Its curves' validation figures are the test set's."""
-    dense = isinstance(IMAGE_TASKS[name].model, Dense)
-    return _image_runner(name, None, None, None, 0, None if dense else device, True, schedule)
 
 
 def given_split_runner(table: Table, data: Encoded, network: Dense) -> Runner:
@@ -83,9 +81,7 @@ def _refuse(source: str, meant_for: str, options: dict[str, Any]) -> None:
             raise InputError(f"--{name.replace('_', '-')} is for {meant_for}, not for {source}; leave it out")
 
 
-def _network(usual: Dense, hidden: tuple[int, ...] | None, init: str | None, device: str | None) -> Dense:
-    if str(device) not in ("None", "auto", "cpu"):
-        raise InputError(f'a dense network trains on the CPU, in the compiled engine; leave out --device "{device}"')
+def _network(usual: Dense, hidden: tuple[int, ...] | None, init: str | None) -> Dense:
     given = checked_network(usual.hidden if hidden is None else hidden, usual.init if init is None else init)
     return replace(usual, hidden=given.hidden, init=given.init)
 
@@ -117,73 +113,3 @@ def _table_runner(
         digest=Fingerprint(REVISION, table.digest, asdict(network), scoring.name, seed).digest,
     )
     return DenseRunner(about, dense_cost(data, network, Training.batch_size), encode_split, network, seed)
-
-
-def _image_runner(
-    name: str,
-    hidden: tuple[int, ...] | None,
-    init: str | None,
-    metric: str | None,
-    seed: int,
-    device: str | None,
-    whole: bool = False,
-    schedule: Callable[[int, int], float] | None = None,
-) -> Runner:
-    task, scoring = IMAGE_TASKS[name], metric_for("multiclass", metric)
-    if isinstance(task.model, str):
-        _refuse(name, "dense networks", {"hidden": hidden is not None, "init": init})
-        return _convolution_runner(name, task.images, task.model, scoring.name, seed, device, whole, schedule)
-    network, images = _network(task.model, hidden, init, device), load_images(task.images)
-    encode_split = partial(images.encode, seed, whole=whole)
-    data, protocol = encode_split(0), (whole, schedule) if whole else ()
-    about = About(
-        name=name,
-        target="class",
-        problem="multiclass",
-        rows=len(images.labels),
-        classes=images.classes,
-        columns={},
-        notes=(),
-        model=network.describe(data.train.x.shape[1], data.outputs),
-        network=None,
-        metric=scoring.name,
-        metric_words=scoring.words,
-        higher_is_better=scoring.higher_is_better,
-        fixed_test=True,
-        digest=Fingerprint(REVISION, images.digest, asdict(network), scoring.name, seed, *protocol).digest,
-    )
-    return DenseRunner(about, dense_cost(data, network, BATCH_SIZE), encode_split, network, seed, schedule)
-
-
-def _convolution_runner(
-    name: str,
-    data: str,
-    model: str,
-    metric: str,
-    seed: int,
-    device: str | None,
-    whole: bool,
-    schedule: Callable[[int, int], float] | None,
-) -> Runner:
-    require("torch", name)
-    from torch.nn.functional import cross_entropy
-
-    from schuss.engines.pytorch.devices import choose_device
-    from schuss.study.runners.modules import ModuleRunner, plan_for
-    from schuss.tasks.images import convolutions
-
-    choose_device(device)  # before any download
-    images = load_images(data)
-
-    def examples(part: slice) -> tuple[Pixels, np.ndarray]:
-        values = images.values[part]
-        return Pixels(values, np.arange(len(values)), images.scale, images.shift), images.labels[part]
-
-    train, test = examples(slice(images.training_rows)), examples(slice(images.training_rows, None))
-    task = Task(getattr(convolutions, model), cross_entropy, train, test, schedule=schedule)
-    plan = plan_for(task, name, metric, seed, device)
-    words = f"the thesis's convolutional network of {plan.sizes.weights:,} weights"
-    about = replace(plan.about, target="class", classes=images.classes, model=words)
-    if whole:
-        about = replace(about, digest=Fingerprint(about.digest, whole).digest)
-    return ModuleRunner(replace(plan, about=about, batch_size=BATCH_SIZE, whole=whole))

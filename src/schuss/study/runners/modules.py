@@ -14,6 +14,7 @@ import torch
 from schuss.engines.compiled import Cancellation
 from schuss.engines.pytorch import loop
 from schuss.engines.pytorch.devices import CPU, choose_device, isolated, memory_of, reseed
+from schuss.engines.pytorch.graphs import can_replay
 from schuss.engines.pytorch.inspection import Workload, blaming, inspect_task
 from schuss.engines.pytorch.objective import Objective
 from schuss.engines.pytorch.single import Single
@@ -140,7 +141,10 @@ class ModuleRunner:
             except Exception as error:
                 if len(group) == 1:
                     return [self._failure(first, examiner, described(error))]
-        # Halving finds a run that raises, and also a stack that fits the memory.
+        return self._split_up(group)
+
+    def _split_up(self, group: Sequence[Run]) -> list[Outcome]:
+        """Halving finds a run that raises, and also a stack that fits the memory."""
         return [*self._run_here(group[: len(group) // 2]), *self._run_here(group[len(group) // 2 :])]
 
     def _attempt(self, group: Sequence[Run], examiner: Examiner) -> list[Outcome]:
@@ -196,7 +200,9 @@ def plan_for(task: Task, name: str, metric: str | None, seed: int, device_name: 
         with blaming("model"):
             sizes = measure(workload)
         stackable = sizes.stack_size(1, device) > 1 and can_stack(workload, device)
-    workload = replace(workload, recipe=replace(workload.recipe, own_masks=device == CPU and not stackable))
+        replayed = device.type == "cuda" and can_replay(workload.build(0, device), workload.example(device))
+    recipe = replace(workload.recipe, own_masks=device == CPU and not stackable, replayed=replayed)
+    workload = replace(workload, recipe=recipe)
     fingerprint.add(scoring.name, device.type)
     head = workload.recipe.head
     classes = {"binary": 2, "multiclass": workload.width}.get(head, 0)

@@ -1,0 +1,106 @@
+"""On a CUDA GPU: an optimizer's step beside PyTorch's, and a comparison's runs beside a plain loop.
+
+    python benchmarks/gpu.py [steps] [runs]
+
+Times are by the clock, from the first call until the GPU has finished the last. Without a GPU it skips.
+"""
+
+import sys
+from functools import partial
+
+from models import MODELS, data
+from shapes import MODELS as SHAPES
+from targets import Targets, fastest
+
+# isort: split
+import torch
+from torch.nn.functional import cross_entropy
+
+import schuss
+from schuss.engines.training import Training
+from schuss.rules.catalogue import find
+from schuss.study.runners import runner_for
+from schuss.study.runs import Run
+
+FUSED_ADAM = ("fused Adam", partial(torch.optim.Adam, fused=True))
+PEERS = {
+    "adam": FUSED_ADAM,
+    "nadam": ("foreach NAdam", partial(torch.optim.NAdam, foreach=True)),
+    **dict.fromkeys(("lp-adam", "lada-adam", "exp-adam"), FUSED_ADAM),
+    "muon": ("PyTorch's Muon", getattr(torch.optim, "Muon", None)),
+}
+STEPS, EPOCHS = 30, 8
+# runs, and the target
+RUNS = {"cnn": (64, 15), "mlp": (64, 15), "transformer": (16, 1), "lstm": (2, 1)}
+
+
+def stepping(make, shapes):
+    weights = [torch.randn(shape, device="cuda").div_(10).requires_grad_() for shape in shapes]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight) / 10
+    optimizer = make(weights)
+
+    def work():
+        for _ in range(STEPS):
+            optimizer.step()
+        torch.cuda.synchronize()
+
+    return work
+
+
+def steps(targets):
+    for model, shapes in (SHAPES | {"2,000 tensors": [(16,), (16, 16)] * 1000}).items():
+        for name, (peer, make) in PEERS.items():
+            if name == "muon" and (len(shapes) > 1000 or not make):
+                continue
+            own = [(s[0], torch.Size(s[1:]).numel()) for s in shapes if len(s) > 1] if name == "muon" else shapes
+            times = fastest({"ours": stepping(partial(schuss.optim.create, name), own), peer: stepping(make, own)}, 3)
+            line, ratio = f"{model}, {name}: {times['ours'] / STEPS * 1e6:,.0f} µs", times[peer] / times["ours"]
+            # The thesis's variants do more than Adam, and may take half as long again.
+            targets.at_least(f"{line}, against {peer}", ratio, {"nadam": 2}.get(name, 0.67 if "-" in name else 1))
+
+
+def plain_run(name, x, y):
+    make, _, batch_size, count, *_ = MODELS[name]
+    model = make().cuda()
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    for _ in range(EPOCHS):
+        for rows in torch.randperm(len(y), device="cuda").split(batch_size)[:count]:
+            optimizer.zero_grad()
+            cross_entropy(model(x[rows]), y[rows]).backward()
+            optimizer.step()
+    torch.cuda.synchronize()
+
+
+def runs(targets):
+    """The plain loop has its data on the GPU and never validates. Schuss's time includes setting up and validating."""
+    for name, (count, target) in RUNS.items():
+        (make, _, batch_size, epoch, *_), (x, y) = MODELS[name], data(name)
+        runner = runner_for(schuss.Task(make, cross_entropy, (x, y), test=(x[:8], y[:8])), device="cuda")
+        training, taken = Training(EPOCHS, batch_size), []
+        every = [Run(find("adam"), (("lr", 1e-3 + 1e-5 * i),), 0, 0, False, training) for i in range(count)]
+
+        def ours(runner=runner, every=every, taken=taken):
+            outcomes = [outcome for group in runner.groups(every, 1) for outcome in runner.run(group)]
+            assert not any(outcome.diverged for outcome in outcomes)
+            taken[:] = [outcome.steps for outcome in outcomes]
+
+        times = fastest({"ours": ours, "plain": partial(plain_run, name, x.cuda(), y.cuda())}, 2)
+        own, plain = times["ours"] / sum(taken), times["plain"] / (EPOCHS * epoch)
+        line = f"{name}, {count} runs: {own * 1e6:,.1f} µs a step, against a plain loop's {plain * 1e6:,.0f}"
+        targets.at_least(line, plain / own, target)
+
+
+def main(parts):
+    if not torch.cuda.is_available():
+        print("skipped: there is no CUDA GPU")
+        return
+    targets = Targets()
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    for part in parts:
+        {"steps": steps, "runs": runs}[part](targets)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["steps", "runs"])

@@ -1,0 +1,177 @@
+"""What a GPU does in its own way, against the CPU's way."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from gpus import kernels_device, needs_gpu
+from torch import nn
+from torch.nn import functional
+
+import schuss
+from schuss.engines.pytorch import updates
+from schuss.engines.pytorch.objective import Objective, Recipe
+from schuss.engines.pytorch.stack import Stack
+from schuss.engines.training import Training
+from schuss.rules.catalogue import CATALOGUE, find
+from schuss.study.runners import runner_for
+from schuss.study.runners.modules import ModuleRunner
+from schuss.study.runs import Run
+from schuss.tasks import Task
+
+GENERATOR = torch.Generator().manual_seed(0)
+X = torch.randn(200, 6, generator=GENERATOR)
+Y = (X[:, :3] + 0.3 * torch.randn(200, 3, generator=GENERATOR)).argmax(1)
+TOKENS = torch.randint(9, (200, 5), generator=GENERATOR)
+IMAGES = torch.randn(200, 2, 12, 12, generator=GENERATOR)
+TRAINING = Training(epochs=8, batch_size=16, patience=2)
+
+
+def mlp(*middle):
+    return nn.Sequential(nn.Linear(6, 12), *middle, nn.Tanh(), nn.Linear(12, 3))
+
+
+def cnn():
+    first = nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.AvgPool2d(2)
+    return nn.Sequential(*first, nn.Conv2d(4, 5, 3, padding=1), nn.Tanh(), nn.Flatten(), nn.Linear(125, 3))
+
+
+class Reader(nn.Module):
+    def __init__(self, recurrent=True):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(9, 8), nn.Linear(8, 3)
+        attention = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True)
+        self.body = nn.LSTM(8, 8, batch_first=True) if recurrent else attention
+
+    def forward(self, tokens):
+        states = self.body(self.embedding(tokens))
+        return self.head((states[0] if isinstance(states, tuple) else states).mean(1))
+
+
+def run_of(rule, lr):
+    return Run(find(rule), (("lr", lr),), 1, 5, True, TRAINING)
+
+
+def weights_after_steps(entries, device="cpu"):
+    """Midway, half of the runs are dropped."""
+    torch.manual_seed(0)
+    stack = Stack(Objective(Recipe(mlp, functional.cross_entropy), torch.device(device)), entries)
+    for step in range(4):
+        stack.step((X.to(device), Y.to(device)), 1 / (1 + step), False, False)
+        if step == 1:
+            stack.keep(np.arange(1, len(entries), 2))
+    with stack.evaluation(()):
+        return [{name: each.cpu() for name, each in stack.checkpoint(at).items()} for at in range(stack.size)]
+
+
+def test_tensor_code_in_a_stack_follows_the_kernels(monkeypatch):
+    entries = [(find(name), {"lr": lr}) for name in CATALOGUE for lr in (1e-3, 1e-2)]
+    expected = weights_after_steps(entries)
+    monkeypatch.setattr(updates, "_has_kernel", lambda device, is_matrix: False)
+    torch.testing.assert_close(weights_after_steps(entries), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "padding", "axes"),
+    [
+        ((3, 2, 9, 8), (2, 5, 2, 3, 2), (0, 0), (None, 0, 0)),
+        ((3, 2, 4, 7, 6), (2, 18, 4, 3, 3), (1, 2), (1, 0, None)),
+        ((2, 40, 1, 9, 9), (3, 1, 1, 1), (0, 0), (0, None, 0)),
+    ],
+)
+def test_a_stack_s_convolutions_follow_pytorch_s(x, weight, padding, axes):
+    def run(device, dtype):
+        tensors = [each.to(device, dtype).requires_grad_() for each in drawn]
+        y = torch.vmap(lambda *parts: functional.conv2d(*parts, (1, 1), padding, (1, 1), 1), axes)(*tensors)
+        return y, [each.double().cpu() for each in (y, *torch.autograd.grad(y.sin().sum(), tensors))]
+
+    bias = (weight[-4],) if axes[2] is None else (2, weight[-4])
+    drawn = [torch.randn(shape, generator=GENERATOR) for shape in (x, weight, bias)]
+    with kernels_device() as device:
+        from schuss.engines.pytorch.stacked_convolutions import StackedConvolutions
+
+        with StackedConvolutions():
+            y, found = run(device, torch.float32)
+    assert "OfAllRuns" in y.grad_fn.name()
+    torch.testing.assert_close(found, run("cpu", torch.float64)[1], rtol=1e-4, atol=1e-3)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("make", "x"), [(mlp, X), (cnn, IMAGES), (Reader, TOKENS), (lambda: Reader(False), TOKENS)])
+def test_runs_on_a_gpu_follow_those_on_the_cpu(make, x, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    task = Task(make, functional.cross_entropy, (x, Y), schedule=lambda step, steps: 1 - step / steps)
+    rules = ("nesterov", "lp-adam", "muon", *("adamw-ema", "schedule-free") * (make is not cnn))
+    runs = [run_of("sgd", 1e30), *(run_of(rule, lr) for rule in rules for lr in (0.003, 0.03))]
+    cpu, gpu = (runner_for(task, device=device) for device in ("cpu", "cuda"))
+    assert gpu.plan.workload.recipe.replayed
+    assert gpu.plan.stackable or make not in (mlp, cnn)
+    groups = [runs] * gpu.plan.stackable + [[run] for run in runs]
+    monkeypatch.delattr(ModuleRunner, "_split_up")  # smaller stacks would hide a broken one
+    for group in groups:
+        for run, found in zip(group, gpu.run(group), strict=True):
+            assert found.error is None
+            if run.rule.name != "sgd":
+                expected, tolerance = cpu.run([run])[0], 0.03 if run.rule.matrices else 5e-3
+                both = min(len(found.curves.steps), len(expected.curves.steps))
+                for curve in ("training_loss", "validation_loss"):
+                    values = (getattr(each.curves, curve)[:both] for each in (found, expected))
+                    np.testing.assert_allclose(*values, rtol=tolerance)
+                assert found.test_score == pytest.approx(expected.test_score, rel=4 * tolerance)
+
+
+@needs_gpu
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_replayed_step_draws_the_dropout_masks_of_a_plain_one(count):
+    replaying = runner_for(Task(lambda: mlp(nn.Dropout(0.3)), functional.cross_entropy, (X, Y)), device="cuda")
+    workload = replaying.plan.workload
+    assert workload.recipe.replayed
+    plain = replace(replaying.plan, workload=replace(workload, recipe=replace(workload.recipe, replayed=False)))
+    runs = [run_of("adam", 0.01 * (1 + i)) for i in range(count)]
+    for one, other in zip(replaying.run(runs), ModuleRunner(plain).run(runs), strict=True):
+        np.testing.assert_allclose(one.curves.training_loss, other.curves.training_loss, rtol=1e-4)
+
+
+class Moody(nn.Module):
+    def __init__(self, mood):
+        super().__init__()
+        self.mood, self.calls = mood, 0
+        self.register_buffer("mean", torch.zeros(()))
+
+    def forward(self, x):
+        if self.mood == "counts":
+            self.calls += 1
+        if self.mood == "rebinds":
+            self.mean = 0.9 * self.mean + 0.1 * x.detach().mean()
+        if self.mood == "waits":
+            return x / x.abs().max().item()
+        return x * random.random() if self.mood == "draws" else x
+
+
+@needs_gpu
+@pytest.mark.parametrize("mood", ["calm", "counts", "rebinds", "waits", "draws"])
+def test_a_model_whose_python_matters_is_never_replayed(mood):
+    runner = runner_for(Task(lambda: mlp(Moody(mood)), functional.cross_entropy, (X, Y)), device="cuda")
+    assert runner.plan.workload.recipe.replayed == (mood == "calm")
+    assert runner.run([run_of("adam", 0.01)])[0].error is None
+
+
+@needs_gpu
+def test_a_diverged_run_does_not_trip_bce_loss():
+    def make():
+        return nn.Sequential(nn.Linear(6, 8), nn.Linear(8, 1), nn.Sigmoid())
+
+    runner = runner_for(Task(make, nn.BCELoss(), (X, (Y == 0).float()[:, None])), device="cuda")
+    lost, sound = runner.run([run_of("sgd", 1e300), run_of("adam", 0.01)])
+    assert (lost.diverged, lost.error, sound.diverged) == (True, None, False)
+
+
+@needs_gpu
+def test_a_comparison_takes_the_gpu():
+    torch.cuda.reset_peak_memory_stats()
+    before, task = torch.cuda.memory_allocated(), Task(mlp, functional.cross_entropy, (X, Y))
+    result = schuss.compare(task, optimizers="adam,muon,adamw-ema", trials=4, splits=3, seeds=1, epochs=10).to_dict()
+    assert torch.cuda.max_memory_allocated() > before
+    assert result["recommendation"]["score"] < 0.8 * result["baselines"]["constant"]
