@@ -9,9 +9,10 @@ from schuss.papers.courses import Courses
 from schuss.papers.elderman.criteria import criteria
 from schuss.papers.elderman.entrants import SELECTED
 from schuss.papers.elderman.experiments import EXPERIMENTS
-from schuss.papers.elderman.points import points, published_points, table_9_1
+from schuss.papers.elderman.points import points, published_points, resampled_points, table_9_1
+from schuss.papers.elderman.standings import standings
 from schuss.papers.elderman.statistics import with_costs
-from schuss.papers.records import Figure, Line
+from schuss.papers.records import Figure, Line, Measurement
 
 
 def test_the_thesis_s_own_figures_give_table_9_1_except_for_its_errata():
@@ -34,6 +35,29 @@ def test_the_data_files_have_the_thesis_s_rows_and_totals():
 
 def test_equals_share_their_points_and_no_result_is_worst():
     assert points({"a": 2.0, "b": math.nan, "c": 2.0, "d": 1.0}) == {"a": 2.5, "b": 1, "c": 2.5, "d": 4}
+
+
+def measurement_of(key, **by_run):
+    lines = [Line(label, {}, {"steps": Figure(np.nanmean(runs))}, runs) for label, runs in by_run.items()]
+    return Measurement(key, len(lines[0].by_run), 10, False, "", "", tuple(lines))
+
+
+def test_resampling_keeps_a_seed_s_runs_together_and_leaves_out_those_that_failed():
+    measurement = measurement_of("B", near=(1.0, 100.0), behind=(2.0, 101.0), erratic=(math.nan, 60.0))
+    drawn = resampled_points([measurement], ["near", "behind", "erratic"])[:, 0]
+    assert (drawn[:, 0] > drawn[:, 1]).all()
+    assert np.mean(drawn[:, 2] == 3) == pytest.approx(1 / 4, abs=0.03)  # only if the second run is drawn twice
+
+
+def test_the_standings_show_which_places_are_settled():
+    runs = {"first": (1.0, 1.0), "one": (2.0, 5.0), "other": (4.0, 2.0)}
+    [table] = standings([measurement_of(key, **runs) for key in "BC"]).blocks
+    assert table.headers == ("optimizer", "B", "C", "total", "total's range", "place's range")
+    assert table.rows == [
+        ("first", "3", "3", "6", "6", "1"),
+        ("other", "2", "2", "4", "2 to 4", "2 to 3"),
+        ("one", "1", "1", "2", "2 to 4", "2 to 3"),
+    ]
 
 
 def test_each_criterion_is_judged_against_the_others():

@@ -1,6 +1,7 @@
 """The results of the thesis's experiments, as tables and figures."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from schuss.papers.elderman import figures
 from schuss.papers.elderman.criteria import SLOWER, criteria, needed, tolerance
 from schuss.papers.elderman.entrants import SELECTED
 from schuss.papers.elderman.experiments import EXPERIMENTS
-from schuss.papers.elderman.points import measured_points, points, published_points, table_9_1
+from schuss.papers.elderman.points import measured_points, points
+from schuss.papers.elderman.standings import standings, standings_rows
 from schuss.papers.elderman.statistics import target_cost
 from schuss.papers.records import Line, Measurement
-from schuss.report.document import Block, Document, Section, Table
+from schuss.report.document import Document, Section, Table
 from schuss.report.words import listing, settings_words
 
 _INTRODUCTION = (
@@ -79,22 +81,13 @@ def entries(measurement: Measurement) -> list[dict[str, Any]]:
 def document(measurements: Sequence[Measurement]) -> Document:
     sections = [section for measurement in measurements for section in _sections(measurement)]
     files = {f"elderman-{each.key}.csv": [_csv_row(each, line) for line in each.lines] for each in measurements}
-    scores = _points(measurements)
-    for section in scores:
-        files["elderman-points.csv"] = _points_rows(section.blocks[0], measurements)
+    scores = [section] if (section := standings(measurements)) else []
+    if section:
+        files["elderman-points.csv"] = standings_rows(section, measurements)
     newcomers = [
         line.label for each in measurements for line in each.lines if line.scored and line.label not in SELECTED
     ]
     return Document("Elderman 2019", _INTRODUCTION, [*scores, *sections], files, shown=(*newcomers[:3], *_SHOWN))
-
-
-def _points_rows(table: Block, measurements: Sequence[Measurement]) -> list[dict[str, Any]]:
-    assert isinstance(table, Table)
-    origin = {
-        "runs": " ".join(f"{each.key}:{each.runs}" for each in measurements),
-        "full_protocol": all(each.full for each in measurements),
-    }
-    return [dict(zip(table.headers, row, strict=True)) | origin for row in table.rows]
 
 
 def _csv_row(measurement: Measurement, line: Line) -> dict[str, Any]:
@@ -140,6 +133,11 @@ def _notes(measurement: Measurement) -> list[str]:
             f"Figures are the best points of the mean curves. Criterion 1's target is {target_cost(lines):.4g}, "
             "the median of the lowest training costs; a run that misses it counts as one epoch past the end."
         )
+        notes.append(
+            "Steps were timed as each run was made, so times compare only among runs made on an equally quiet machine."
+            if any(math.isfinite(line.step_seconds) for line in lines)
+            else "The runs were stacked into one model, so their steps have no times of their own."
+        )
     if not experiment.on_images and len(lines) > 1 and measurement.runs > 1:
         notes.append(_first_criterion(measurement))
     if str(experiment.task).startswith("cifar"):
@@ -176,11 +174,12 @@ def _criteria(measurement: Measurement) -> Table:
     rows = [
         (
             line.label,
-            with_spread(needed(line).value, needed(line).spread, ",.1f"),
+            "never" if reached.value > measurement.epochs else with_spread(reached.value, reached.spread, ",.1f"),
             *(_ANSWERS[answer] for answer in criteria(line, measurement.lines)),
             cell(line.step_seconds * 1e6, ",.0f"),
         )
         for line in measurement.lines
+        for reached in [needed(line)]
     ]
     return Table(headers, rows, title="The three criteria", folded=True)
 
@@ -188,30 +187,3 @@ def _criteria(measurement: Measurement) -> Table:
 def _first_criterion(measurement: Measurement) -> str:
     ahead = [line.label for line in measurement.lines if criteria(line, measurement.lines).fewer_epochs]
     return f"The first criterion is met by {ahead[0] if ahead else 'none'}; the others apply to F to P."
-
-
-def _points(measurements: Sequence[Measurement]) -> list[Section]:
-    scores = measured_points(measurements)
-    totals = {label: sum(column[label] for column in scores.values()) for label in scores[measurements[0].key]}
-    if len(totals) < 2:
-        return []
-    comparable = totals.keys() == set(SELECTED)
-    thesis = [[source(key) for key in scores] for source in (table_9_1, published_points)] * comparable
-    rows = [
-        (
-            label,
-            *(cell(column[label], "g") for column in scores.values()),
-            cell(totals[label], "g"),
-            *(cell(sum(column[label] for column in columns), "g") for columns in thesis),
-        )
-        for label in sorted(totals, key=lambda label: -totals[label])
-    ]
-    notes = [f"In each experiment the best gets {len(totals)} points and the worst 1. Equals share theirs."]
-    if comparable:
-        notes.append(
-            "The thesis's totals over the same experiments follow: as printed, and worked out from its own tables."
-        )
-    if shortened := [each.key for each in measurements if not each.full]:
-        notes.insert(0, f"NOT THE FULL PROTOCOL in {', '.join(shortened)}.")
-    headers = ("optimizer", *scores, "total", *("Table 9.1", "corrected") * comparable)
-    return [Section("Points (section 3.3.2)", notes, [Table(headers, rows)])]

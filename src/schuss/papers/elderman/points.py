@@ -11,6 +11,8 @@ from schuss.papers.elderman.experiments import EXPERIMENTS
 from schuss.papers.printed import printed
 from schuss.papers.records import Measurement
 
+_DRAWS = 2000
+
 
 def points(costs: Mapping[str, float], ties: str = "average") -> dict[str, float]:
     """Lower costs are better, and NaN is worst. Equals share their points."""
@@ -28,6 +30,22 @@ def measured_points(measurements: Sequence[Measurement]) -> dict[str, dict[str, 
     }
     common = [label for label in costs[measurements[0].key] if all(label in each for each in costs.values())]
     return {key: points({label: each[label] for label in common}) for key, each in costs.items()}
+
+
+def resampled_points(measurements: Sequence[Measurement], labels: Sequence[str]) -> np.ndarray:
+    """[draws, experiments, labels]: the points when each experiment's runs are drawn anew, with replacement.
+
+    All optimizers get the same draw, since runs at one position share their seed.
+    """
+    random, found = np.random.default_rng(0), []
+    for each in measurements:
+        by_label = {line.label: line.by_run for line in each.lines}
+        values = np.array([by_label[label] for label in labels]).T
+        counts = random.multinomial(len(values), np.full(len(values), 1 / len(values)), _DRAWS)
+        with np.errstate(invalid="ignore"):  # as in the table, a mean leaves out the runs that have no value
+            means = counts @ np.nan_to_num(values) / (counts @ ~np.isnan(values))
+        found.append(rankdata(-np.nan_to_num(means, nan=math.inf), axis=1))
+    return np.stack(found, axis=1)
 
 
 def table_9_1(key: str) -> dict[str, float]:
