@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-install lint docs
 
 demo: .venv/with-nothing
 	$(BIN)/schuss compare breast-cancer
@@ -12,10 +12,17 @@ test: .venv/with-dev
 test-slow: .venv/with-dev .venv/with-slow
 	$(BIN)/pytest -q -n auto -m slow
 
+test-install: .venv/with-dev
+	$(BIN)/pytest -q -m install tests/install
+
 lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/with-docs
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

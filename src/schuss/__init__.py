@@ -1,60 +1,12 @@
 """Schuss tells you which optimizer to use, with which settings, and how sure you can be."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from schuss import keras as keras
-    from schuss import optax as optax
-    from schuss import optim as optim
-    from schuss import papers as papers
-    from schuss.api import compare, load
-    from schuss.engines.third_party import ThirdParty
-    from schuss.errors import InputError
-    from schuss.result import Result
-    from schuss.rules import ops
-    from schuss.rules.catalogue import variant
-    from schuss.rules.definition import rule
-    from schuss.rules.histories import History
-    from schuss.rules.spaces import Range
-    from schuss.tasks.task import Task
+# The names of __init__.pyi load on first use, so that `import schuss` waits for neither Numba nor pandas nor PyTorch.
+__getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
 
-__all__ = [
-    "History",
-    "InputError",
-    "Range",
-    "Result",
-    "Task",
-    "ThirdParty",
-    "compare",
-    "load",
-    "ops",
-    "rule",
-    "variant",
-]
-
-# Names load on first use, so that `import schuss` waits for neither Numba nor pandas nor PyTorch.
-_MODULES = {"keras": "keras", "optax": "optax", "optim": "optim", "papers": "papers", "ops": "rules.ops"}
-_HOMES = {
-    "History": "rules.histories",
-    "InputError": "errors",
-    "Range": "rules.spaces",
-    "Result": "result",
-    "Task": "tasks.task",
-    "ThirdParty": "engines.third_party",
-    "load": "api",
-    "compare": "api",
-    "rule": "rules.definition",
-    "variant": "rules.catalogue",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"schuss.{_MODULES[name]}")
-    if name in _HOMES:
-        return getattr(import_module(f"schuss.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'schuss' has no attribute {name!r}")
+# `import *` and `help` fetch every listed name, so the modules that are slow or need an extra are not listed.
+__all__ = [name for name in _names if name not in ("keras", "optax", "optim", "papers")]
 
 
 def __dir__() -> list[str]:

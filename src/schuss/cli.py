@@ -33,7 +33,16 @@ _LISTS = ("ignore", "numbers", "categories", "dates", "missing")
 
 
 def _count(help: str) -> Any:
-    return Option(help=help, metavar="N")
+    return Option(help=help, metavar="N", callback=_within_limits)
+
+
+def _within_limits(option: typer.CallbackParam, value: Count) -> Count:
+    """Refuse a number while the arguments are read, which spares the wait for Numba and pandas."""
+    if value is None:
+        return None
+    from schuss.options import optional_number
+
+    return optional_number(str(option.name), value)
 
 
 def _text(metavar: str, help: str) -> Any:
@@ -58,7 +67,7 @@ def compare(
     seeds: Annotated[Count, _count("Fresh runs of each best setting (3).")] = None,
     epochs: Annotated[Count, _count("The most that a run trains (200).")] = None,
     batch_size: Annotated[Count, _count("Rows in a step (32 for a table).")] = None,
-    minutes: Annotated[float | None, _count("The time to plan for on two cores; inf for the full protocol.")] = None,
+    minutes: Annotated[float | None, _text("N", "Time to plan for on two cores; inf for the full protocol.")] = None,
     hidden: Annotated[Text, _text("WIDTH,...", "The hidden layers (64,64), or none.")] = None,
     init: Annotated[Text, _text("NAME", "Initial weights: fan-in (default), glorot, he or small-uniform.")] = None,
     metric: Annotated[Text, _text("NAME", "The test score: log_loss, accuracy, auc; or mse, mae.")] = None,

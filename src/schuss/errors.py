@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+EXTRAS = {"torch": "torch>=2.6", "dask": "distributed>=2025.1", "keras": "keras>=3.8", "optax": "optax>=0.2.4"}
+"""What each extra of pyproject.toml installs."""
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message says what was found, where, and what to do."""
@@ -20,7 +23,10 @@ class MissingExtra(InputError, ImportError):
 def require(module: str, feature: str, extra: str = "") -> None:
     """Name the install command if an optional library is absent. By default its extra has the module's name."""
     if find_spec(module) is None:
-        raise MissingExtra(f'{feature} needs {module}; in a clone of Schuss, run: pip install ".[{extra or module}]"')
+        extra = extra or module
+        # Not "schuss[extra]": on a package index that name is not this project's.
+        commands = f'pip install "{EXTRAS[extra]}" (or, in a clone of Schuss, pip install ".[{extra}]")'
+        raise MissingExtra(f"{feature} needs {module}; run: {commands}")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -4,15 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from schuss.errors import require
+from schuss.errors import MissingExtra, require
 from schuss.rules.catalogue import find
 from schuss.rules.portable import Portable
 from schuss.rules.rule import Rule
 
 require("keras", "schuss.keras")
 
-import keras  # noqa: E402
-from keras import ops  # noqa: E402
+try:
+    import keras
+    from keras import ops
+except ModuleNotFoundError as error:  # Keras installs no backend, and asks for TensorFlow unless it is told otherwise
+    raise MissingExtra(
+        f"Keras cannot start ({error}); give it a backend, for example with: pip install jax, "
+        "and KERAS_BACKEND=jax in the environment"
+    ) from error
 
 
 @keras.saving.register_keras_serializable("schuss")

@@ -125,9 +125,22 @@ def test_list_shows_every_optimizer(command):
     assert {line.split()[0] for line in command("list")[1].splitlines()} >= set(CATALOGUE)
 
 
-def test_help_loads_no_heavy_library():
-    code = "import sys, schuss.cli; print({'numpy', 'numba', 'pandas', 'torch'} & sys.modules.keys())"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+@pytest.mark.parametrize(
+    ("arguments", "status", "unwanted"),
+    [
+        ("--help", 0, "numpy numba pandas torch"),
+        ("list", 0, "numba pandas scipy torch"),
+        ("compare", 2, "numba pandas scipy torch"),
+        ("compare iris --trials 0", 2, "numba pandas scipy torch"),
+        ("reproduce elderman --runs 0", 2, "numba pandas scipy torch"),
+        ("compare iris --optimizers adam,muon --trials 1 --splits 2 --epochs 1", 0, "distributed jax keras torch"),
+    ],
+)
+def test_a_command_waits_for_no_library_that_it_does_not_need(arguments, status, unwanted):
+    line = [sys.executable, "-X", "importtime", "-m", "schuss", *arguments.split()]
+    done = subprocess.run(line, capture_output=True, text=True)
+    imported = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
+    assert (done.returncode, "typer" in imported, imported & set(unwanted.split())) == (status, True, set())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

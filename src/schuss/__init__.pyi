@@ -1,0 +1,15 @@
+from . import keras as keras
+from . import ops as ops
+from . import optax as optax
+from . import optim as optim
+from . import papers as papers
+from .api import compare as compare
+from .api import load as load
+from .engines.third_party import ThirdParty as ThirdParty
+from .errors import InputError as InputError
+from .result import Result as Result
+from .rules.catalogue import variant as variant
+from .rules.definition import rule as rule
+from .rules.histories import History as History
+from .rules.spaces import Range as Range
+from .tasks.task import Task as Task
