@@ -31,7 +31,7 @@ def run(tmp_path_factory, wheel):
     venv.create(home / "venv", with_pip=True)
 
     def run(program, *arguments, status=0):
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
         line = [home / "venv" / "bin" / program, *arguments]
         done = subprocess.run(line, cwd=home, env=environment, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
