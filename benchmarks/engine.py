@@ -1,5 +1,7 @@
 """Training steps per second on all cores: the compiled engine, JAX, and PyTorch with stacked runs.
 
+    python benchmarks/engine.py [usual] [unusual]
+
 Each peer gets several stack sizes and ways to use the cores, and counts with its best. The peers' runs share
 their batches and are neither shuffled nor evaluated. Schuss's are, and its time includes setting each run up.
 """
@@ -8,7 +10,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
-from targets import CORES, Targets, fastest
+from targets import CORES, fastest, run_parts
 
 os.environ["JAX_NUM_CPU_DEVICES"] = str(CORES)
 
@@ -25,20 +27,31 @@ from schuss.tasks.networks import Dense
 from schuss.tasks.tables import Encoded, Part
 
 # widths, batch size, steps in an epoch, epochs, the peers' stack sizes, the target
-NETWORKS = [
+USUAL = [
     ((7, 16, 16, 16, 16, 16, 1), 8, 70, 30, (32, 128, 512), 3.5),
     ((30, 64, 64, 2), 32, 40, 25, (8, 32, 128), 2.5),
     ((784, 100, 10), 128, 40, 4, (2, 8, 32), 1.3),
 ]
+UNUSUAL = [
+    ((13, 7, 7, 1), 1, 200, 20, (128, 512), 2),
+    ((100, 100, 100, 7), 1, 200, 4, (2, 16), 2),
+    ((100, 513, 513, 7), 1, 100, 1, (2, 4), 1),
+    ((100, 513, 513, 7), 32, 40, 1, (2, 4), 1),
+    ((7, 7, 7, 1), 1000, 10, 10, (8, 32), 2),
+    ((100, 100, 100, 7), 1000, 10, 1, (2, 8), 1),
+    ((513, 513, 513, 1), 1000, 4, 1, (2,), 1),
+    ((20_000, 64, 64, 1), 32, 30, 1, (2, 4), 1),
+    ((30, 64, 64, 100), 32, 40, 5, (8, 32), 2),
+    ((30, 64, 64, 1000), 32, 40, 2, (2, 8), 2),
+]
 
 
-def schuss_runs(widths, x, y, epochs):
+def schuss_runs(widths, x, y, epochs, runs):
     batches, batch_size = y.shape
     rows = Part(x.reshape(-1, widths[0]), y.ravel().astype(np.float32))
     held_out = Part(rows.x[:batch_size], rows.y[:batch_size])
     problem = "binary" if widths[-1] == 1 else "multiclass"
     data = Encoded(rows, held_out, held_out, widths[-1], problem, target_scale=1.0, target_shift=0.0)
-    runs = 16 * CORES
 
     def run(seed):
         layers = Dense(widths[1:-1]).initial_weights(widths[0], widths[-1], seed)
@@ -108,25 +121,34 @@ def torch_runs(widths, x, y, epochs, stack):
     return stack, work
 
 
-def main():
-    targets, random = Targets(), np.random.default_rng(0)
-    for widths, batch_size, batches, epochs, stacks, target in NETWORKS:
+def compare(targets, networks, runs):
+    random = np.random.default_rng(0)
+    for widths, batch_size, batches, epochs, stacks, target in networks:
         x = random.standard_normal((batches, batch_size, widths[0]), np.float32)
         y = random.integers(max(widths[-1], 2), size=(batches, batch_size), dtype=np.int32)
-        entries = {("Schuss", ""): schuss_runs(widths, x, y, epochs)}
+        entries = {("Schuss", ""): schuss_runs(widths, x, y, epochs, runs)}
         for stack in stacks:
             entries["PyTorch", f"{stack} runs"] = torch_runs(widths, x, y, epochs, stack)
             for devices in {1, min(CORES, stack)}:
                 entries["JAX", f"{stack} runs on {devices} devices"] = jax_runs(widths, x, y, epochs, stack, devices)
         times = fastest({key: work for key, (_, work) in entries.items()}, rounds=3)
         best = {}
-        for (name, how), (runs, _) in entries.items():
-            best[name] = min(best.get(name, (np.inf,)), (times[name, how] / runs / epochs / batches * 1e6, how))
+        for (name, how), (count, _) in entries.items():
+            best[name] = min(best.get(name, (np.inf,)), (times[name, how] / count / epochs / batches * 1e6, how))
+        products = [a * b for a, b in pairwise(widths)]
+        speed = batch_size * (6 * sum(products) - 2 * products[0]) / best["Schuss"][0] / 1e3 / CORES
         print("; ".join(f"{name} {time:.3g} µs a step {how}".strip() for name, (time, how) in best.items()))
-        ratio = min(best["JAX"], best["PyTorch"])[0] / best["Schuss"][0]
-        targets.at_least(f"{'-'.join(map(str, widths))}, batch {batch_size}, against the faster peer", ratio, target)
-    targets.finish()
+        what = f"{'-'.join(map(str, widths))}, batch {batch_size}, {speed:.0f} GFLOP/s a core, against the faster peer"
+        targets.at_least(what, min(best["JAX"], best["PyTorch"])[0] / best["Schuss"][0], target)
+
+
+def usual(targets):
+    compare(targets, USUAL, 16 * CORES)
+
+
+def unusual(targets):
+    compare(targets, UNUSUAL, 4 * CORES)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(usual, unusual)

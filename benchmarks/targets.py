@@ -64,3 +64,13 @@ class Targets:
 
     def finish(self):
         raise SystemExit(1 if self.missed else 0)
+
+
+def run_parts(*parts):
+    """Call those functions that the command line names, or all, with one `Targets`, and exit."""
+    named, targets = {part.__name__: part for part in parts}, Targets()
+    for name in sys.argv[1:] or named:
+        if name not in named:
+            raise SystemExit(f'no part "{name}"; choose from {", ".join(named)}')
+        named[name](targets)
+    targets.finish()

@@ -185,7 +185,9 @@ def test_stops_after_its_patience_and_keeps_the_best_weights():
     assert LOSSES["binary"](outputs, torch.tensor(data.validation.y)) == pytest.approx(trained.validation_losses.min())
 
 
-@pytest.mark.parametrize(("problem", "outputs"), [("binary", 1), ("multiclass", 5), ("regression", 1)])
+@pytest.mark.parametrize(
+    ("problem", "outputs"), [("binary", 1), ("multiclass", 5), ("multiclass", 40), ("regression", 1)]
+)
 def test_divergence_in_the_first_epoch_leaves_no_weights(problem, outputs):
     layers = Dense().initial_weights(5, outputs, 0)
     trained = compiled.train(dataset(problem, 5, outputs), layers, find("sgd"), {"lr": 1e20}, Training(), 0)

@@ -54,12 +54,12 @@ def test_operators_on_all_pairs_of_special_values(ours, theirs):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_matrix_products_and_transposes_of_every_size(dtype):
     def ours(a, b):
-        return a @ (b.T @ a) + (a @ b.T) @ b + (a.T * 2).T + ops.total(a * b)
+        return a @ (b.T @ a) + (a @ b.T) @ b + (a.T * 2).T + ops.total(a * b) + (a @ a.T) @ b + a @ (b.T @ b)
 
     random = np.random.default_rng(1)
     sizes = [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 50, 64, 65, 100, 257, 300, 513]
     for rows, columns in [*zip(sizes, sizes, strict=True), *random.choice(sizes, (40, 2))]:
         # Small whole numbers make every sum exact, whatever its order.
         a, b = random.integers(-2, 3, (2, rows, columns)).astype(float)
-        expected = a @ (b.T @ a) + (a @ b.T) @ b + a * 2 + (a * b).sum()
+        expected = a @ (b.T @ a) + (a @ b.T) @ b + a * 2 + (a * b).sum() + (a @ a.T) @ b + a @ (b.T @ b)
         np.testing.assert_array_equal(kernel_result(ours, a, dtype, b), expected)

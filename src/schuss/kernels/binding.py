@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from schuss.kernels import stages
-from schuss.kernels.kernel import Field, kernel_for
+from schuss.kernels.kernel import kernel_for
 from schuss.rules import interpreter
 from schuss.rules.program import Program
 from schuss.rules.recording import Recording
@@ -31,20 +31,9 @@ def address(array: np.ndarray) -> int:
 def record_for(
     program: Program, shape: Sequence[int], weight: int, gradient: int, scratch: int, state: Mapping[str, int]
 ) -> list[int]:
-    """Return the record that tells a kernel where a tensor and its state lie."""
+    """Return the record that tells a kernel where a tensor and its state lie, in the order of `kernel.Field`."""
     rows, size = shape[0] if shape else 1, prod(shape)
-    fields = {
-        Field.WEIGHT: weight,
-        Field.GRADIENT: gradient,
-        Field.SIZE: size,
-        Field.ROWS: rows,
-        Field.COLUMNS: size // max(rows, 1),
-        Field.SCRATCH: scratch,
-    }
-    return [
-        *(fields[Field(column)] for column in range(Field.STATE)),
-        *(state[name] for name in program.state),
-    ]
+    return [weight, gradient, size, rows, size // max(rows, 1), scratch, *map(state.__getitem__, program.state)]
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,10 @@ from numba.core import cgutils
 from schuss.kernels import matrices, stages
 from schuss.kernels.arithmetic import TRANSCENDENTAL, operations
 from schuss.kernels.compiling import machine_function, once
-from schuss.kernels.lanes import BYTES, DOUBLE, I64, Lanes, counting, pointer
+from schuss.kernels.lanes import BYTES, DOUBLE, I64, PADDING, Lanes, counting, pointer
 from schuss.kernels.product import Product
 from schuss.rules.program import WEIGHT, Program
-from schuss.rules.values import CONDITIONS, FLAT, Shape
+from schuss.rules.values import CONDITIONS, FLAT, SYMMETRIC, Shape
 
 
 class Field(IntEnum):
@@ -64,7 +64,7 @@ class _Writer:
         program, builder = self.program, self.builder
         slots = [self.field(Field.SCRATCH)]
         for shape in self.plan.slot_shapes:
-            padded = builder.and_(builder.add(self.size(shape), I64(15)), I64(-16))
+            padded = builder.and_(builder.add(self.size(shape), I64(PADDING - 1)), I64(-PADDING))
             slots.append(builder.add(slots[-1], builder.mul(padded, I64(BYTES[program.precision]))))
         for at, node in enumerate(program.nodes):
             if at in self.plan.slots:
@@ -109,7 +109,11 @@ class _Writer:
             terms = self.lengths[self.program.nodes[operands[1]].shape[0]]
             strides = (terms, I64(1)) if operands == node.args else (I64(1), rows)
             a, b = map(self.address, operands)
-            matrices.write_call(self.lanes, node.op, Product(target, a, *strides, b, columns, rows, columns, terms))
+            upper = I64(int(node.label == SYMMETRIC))
+            product = Product(target, a, *strides, b, columns, rows, columns, terms, upper=upper)
+            matrices.write_call(self.lanes, node.op, product)
+            if node.label == SYMMETRIC:
+                matrices.write_call(self.lanes, "mirror", [target, rows])
         elif node.op == "transpose":
             matrices.write_call(self.lanes, node.op, [target, columns, self.address(operands[0]), columns, rows])
         else:

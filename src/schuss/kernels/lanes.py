@@ -20,6 +20,7 @@ _STORED = {
     "bfloat16": ir.IntType(16),
 }
 BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+PADDING = 16
 
 
 class Registers(NamedTuple):
@@ -50,6 +51,11 @@ def registers() -> Registers:
     return Registers(16, 16 if binding.get_process_triple().startswith("x86") else 32)
 
 
+def padded(size: int) -> int:
+    """Round a number of elements up so that what follows starts on a cache line."""
+    return -(-size // PADDING) * PADDING
+
+
 def integer(value: int | ir.Value) -> ir.Value:
     return I64(value) if isinstance(value, int) else value
 
@@ -59,9 +65,9 @@ def least(builder: ir.IRBuilder, a: ir.Value, b: int | ir.Value) -> ir.Value:
 
 
 @contextmanager
-def counting(builder: ir.IRBuilder, start: int | ir.Value, stop: ir.Value, step: int) -> Iterator[ir.Value]:
+def counting(builder: ir.IRBuilder, start: int | ir.Value, stop: ir.Value, step: int | ir.Value) -> Iterator[ir.Value]:
     """A loop like `for i in range(start, stop, step)`."""
-    with cgutils.for_range_slice(builder, integer(start), stop, I64(step), intp=I64) as (index, _):
+    with cgutils.for_range_slice(builder, integer(start), stop, integer(step), intp=I64) as (index, _):
         yield index
 
 
@@ -88,6 +94,21 @@ class Lanes:
     def filling(cls, builder: ir.IRBuilder, precision: str, number: int = 1) -> "Lanes":
         """Vectors as long as `number` registers."""
         return cls(builder, precision, number * registers().width // BYTES[precision])
+
+    @contextmanager
+    def apart(self, args: Sequence[ir.Value]) -> Iterator[tuple["Lanes", Sequence[ir.Value]]]:
+        """Call a new function here, and yield the lanes and the arguments with which to write its body.
+
+        Within one function, LLVM prepares the addresses of all branches before it takes any.
+        """
+        module, kind = self.builder.module, ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+        function = ir.Function(module, kind, module.get_unique_name("part"))
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        self.builder.call(function, args)
+        builder = ir.IRBuilder(function.append_basic_block())
+        yield Lanes(builder, self.precision, self.count), function.args
+        builder.ret_void()
 
     def of(self, element: ir.Type) -> ir.Type:
         return ir.VectorType(element, self.count) if self.count > 1 else element
@@ -118,10 +139,13 @@ class Lanes:
         return self.builder.select(self.builder.fcmp_ordered(comparison, a, b), yes, no)
 
     def total(self, vector: ir.Value) -> ir.Value:
-        """The sum of the lanes, added by halves."""
+        return self.fold(vector, self.builder.fadd)
+
+    def fold(self, vector: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
+        """Combine the lanes by halves, down to one."""
         for count in (self.count >> halvings for halvings in range(1, self.count.bit_length())):
             halves = (ir.VectorType(I32, count)([I32(start + i) for i in range(count)]) for start in (0, count))
-            vector = self.builder.fadd(*(self.builder.shuffle_vector(vector, vector, half) for half in halves))
+            vector = combine(*(self.builder.shuffle_vector(vector, vector, half) for half in halves))
         return self.builder.extract_element(vector, I32(0))
 
     def first(self, number: ir.Value) -> ir.Value:

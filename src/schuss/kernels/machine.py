@@ -10,6 +10,9 @@ from numba.core import cgutils
 from schuss.kernels.compiling import intrinsic
 from schuss.kernels.lanes import I32, I64, call, pointer
 
+FLOAT = 4
+"""The bytes of a float32."""
+
 _FLUSH_SUBNORMALS = 0x8040  # the bits "flush to zero" and "denormals are zero" of x86's control register
 _IS_X86 = binding.get_process_triple().startswith("x86")
 
@@ -21,17 +24,19 @@ def _code(write: Callable[..., Any]) -> Callable[..., Any]:
     return generate
 
 
-@intrinsic
-def floats(_: Any, address: Any) -> Any:
-    """The float32 array at an address. Indexing it checks nothing."""
-    code = _code(lambda builder, address: builder.inttoptr(address, ir.FloatType().as_pointer()))
-    return types.CPointer(types.float32)(types.int64), code
+def _array_of(element: Any) -> Any:
+    @intrinsic
+    def array_at(_: Any, address: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[ir.Value]) -> ir.Value:
+            return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(element)(types.int64), generate
+
+    return array_at
 
 
-@intrinsic
-def integers(_: Any, address: Any) -> Any:
-    """The int64 array at an address. Indexing it checks nothing."""
-    return types.CPointer(types.int64)(types.int64), _code(lambda builder, address: pointer(builder, address, I64))
+floats, integers, octets = map(_array_of, (types.float32, types.int64, types.uint8))
+"""The array at an address. Indexing it checks nothing."""
 
 
 @intrinsic
@@ -41,16 +46,6 @@ def take_next(_: Any, address: Any) -> Any:
         lambda builder, address: builder.atomic_rmw("add", pointer(builder, address, I64), I64(1), "monotonic")
     )
     return types.int64(types.int64), code
-
-
-@intrinsic
-def call_kernel(_: Any, kernel: Any, record: Any, numbers: Any, start: Any, stop: Any, commit: Any) -> Any:
-    """Call the kernel at an address. One loop thus serves all rules, and is compiled once."""
-
-    def write(builder: ir.IRBuilder, kernel: ir.Value, *args: ir.Value) -> None:
-        builder.call(builder.inttoptr(kernel, ir.FunctionType(ir.VoidType(), [I64] * 5).as_pointer()), args)
-
-    return types.void(*[types.int64] * 6), _code(write)
 
 
 @intrinsic

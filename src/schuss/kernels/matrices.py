@@ -1,7 +1,6 @@
 """The matrix routines, compiled once and called by name from kernels and from Numba code."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from llvmlite import binding, ir
@@ -10,12 +9,13 @@ from numba import types
 from schuss.kernels.compiling import machine_function, once
 from schuss.kernels.lanes import Lanes, call
 from schuss.kernels.product import Product, write_dots, write_product
-from schuss.kernels.transposition import write_transpose
+from schuss.kernels.transposition import write_mirror, write_transpose
 
 _ROUTINES = {
     "matmul": (len(Product._fields), write_product),
     "dots": (7, write_dots),
     "transpose": (5, write_transpose),
+    "mirror": (2, write_mirror),
 }
 
 
@@ -41,15 +41,17 @@ def write_call(lanes: Lanes, routine: str, args: Sequence[ir.Value]) -> None:
     call(lanes.builder, _symbol(routine, lanes.precision), ir.VoidType(), args)
 
 
-@once
-def link(precision: str) -> list[Any]:
+def link(precision: str) -> None:
     """Compile or load the routines. This must come before any code that calls them is compiled or loaded."""
+    for routine in _ROUTINES:
+        linked(routine, precision)
 
-    def write(routine: str, builder: ir.IRBuilder, args: Sequence[ir.Value]) -> None:
-        _ROUTINES[routine][1](Lanes.filling(builder, precision), args)
 
-    functions = []
-    for routine, (arity, _) in _ROUTINES.items():
-        functions.append(machine_function(_symbol(routine, precision), arity, partial(write, routine)))
-        binding.add_symbol(_symbol(routine, precision), functions[-1].address)
-    return functions
+@once
+def linked(routine: str, precision: str) -> Any:
+    """One routine. `ctypes` calls it from Python."""
+    arity, write = _ROUTINES[routine]
+    symbol = _symbol(routine, precision)
+    function = machine_function(symbol, arity, lambda builder, args: write(Lanes.filling(builder, precision), args))
+    binding.add_symbol(symbol, function.address)
+    return function

@@ -32,13 +32,17 @@ class Product(NamedTuple):
     """The address of one row that is added to every row of C, or 0."""
     gate: ir.Value = I64(0)
     """The address of a matrix like C, or 0. Where it is 0 or less, C becomes 0. If it is C, that is a ReLU."""
+    upper: ir.Value = I64(0)
+    """If it is 1, the blocks below the diagonal are left out. `write_mirror` completes a symmetric C."""
 
 
 def write_product(lanes: Lanes, args: Sequence[ir.Value]) -> None:
     builder, p = lanes.builder, Product(*args)
     column = cgutils.alloca_once(builder, I64)
-    with counting(builder, 0, p.k, _DEPTH) as depth:
-        builder.store(I64(0), column)
+    band = builder.select(cgutils.is_null(builder, p.upper), p.m, I64(lanes.count))
+    with counting(builder, 0, p.k, _DEPTH) as depth, counting(builder, 0, p.m, band) as first:
+        rows = first, least(builder, builder.add(first, band), p.m)
+        builder.store(first, column)
         choose, done = builder.append_basic_block("choose"), builder.append_basic_block("done")
         builder.branch(choose)
         builder.position_at_end(choose)
@@ -55,36 +59,58 @@ def write_product(lanes: Lanes, args: Sequence[ir.Value]) -> None:
         for case in (sign * width for width in range(1, _WIDEST + 1) for sign in (1, -1)):
             cases.add_case(I64(case), block := builder.append_basic_block("panel"))
             builder.position_at_end(block)
-            _write_panel(lanes, p, depth, left, [None] * (abs(case) - 1) + [lanes.first(excess) if case < 0 else None])
+            _write_panel(lanes, p, depth, rows, left, abs(case), excess if case < 0 else None)
             builder.branch(choose)
         builder.position_at_end(done)
 
 
-def _write_panel(lanes: Lanes, p: Product, depth: ir.Value, left: ir.Value, masks: list[ir.Value]) -> None:
-    """All rows of a few columns: in tiles as high as the registers allow, and the rest in lower ones."""
-    builder, top = lanes.builder, I64(0)
-    for height in (registers().number // (_WIDEST + 1), 2, 1):
-        bottom = builder.and_(p.m, I64(-height))
-        with counting(builder, top, bottom, height) as row:
-            _write_tile(lanes, p, depth, row, height, left, masks)
-        top = bottom
+def _write_panel(
+    lanes: Lanes,
+    p: Product,
+    depth: ir.Value,
+    rows: tuple[ir.Value, ir.Value],
+    left: ir.Value,
+    width: int,
+    excess: ir.Value | None,
+) -> None:
+    """Some rows of a few columns: in tiles as high as the registers allow, and the rest in lower ones."""
+    builder, (top, end), highest = lanes.builder, rows, registers().number // (_WIDEST + 1)
+    # Each sum waits for its last term, so a tile of one vector takes no longer for being high. If three or more rows
+    # are left, they go in one such tile, which repeats the last of them.
+    for height, repeats in ((highest, 0), *[(highest, highest - 3)] * (width == 1), (2, 0), (1, 0)):
+        bottom = least(builder, builder.and_(builder.add(end, I64(repeats)), I64(-height)), end)
+        arguments = [depth, top, bottom, left, I64(0) if excess is None else excess, *p]
+        is_needed = builder.icmp_signed("<", top, bottom)
+        with builder.if_then(is_needed), lanes.apart(arguments) as (its, (start, first, stop, column, count, *fields)):
+            masks = [None] * (width - 1) + [None if excess is None else its.first(count)]
+            with counting(its.builder, first, stop, height) as row:
+                last = its.builder.sub(its.builder.sub(stop, row), I64(1))
+                offsets = [least(its.builder, last, i) if i >= height - repeats else I64(i) for i in range(height)]
+                _write_tile(its, Product(*fields), start, row, offsets, column, masks)
+        top = builder.select(is_needed, bottom, top)
 
 
 def _write_tile(
-    lanes: Lanes, p: Product, depth: ir.Value, top: ir.Value, height: int, left: ir.Value, masks: list[ir.Value]
+    lanes: Lanes,
+    p: Product,
+    depth: ir.Value,
+    top: ir.Value,
+    offsets: list[ir.Value],
+    left: ir.Value,
+    masks: list[ir.Value],
 ) -> None:
+    """The tile's rows lie at `offsets` from `top`."""
     builder, zero = lanes.builder, lanes.constant(0)
     columns = [(j * lanes.count, mask) for j, mask in enumerate(masks)]
-    sums = [[cgutils.alloca_once_value(builder, zero) for _ in columns] for _ in range(height)]
+    sums = [[cgutils.alloca_once_value(builder, zero) for _ in columns] for _ in offsets]
 
     def advanced(address: ir.Value, elements: ir.Value) -> ir.Value:
         return builder.add(address, builder.mul(elements, I64(BYTES[lanes.precision])))
 
     def cells(matrix: ir.Value, stride: ir.Value) -> list[tuple[Any, ...]]:
         """Each sum of the tile, with the address of its row in a matrix, its column and its mask."""
-        rows = [advanced(matrix, builder.add(builder.mul(top, stride), left))]
-        while len(rows) < height:
-            rows.append(advanced(rows[-1], stride))
+        corner = advanced(matrix, builder.add(builder.mul(top, stride), left))
+        rows = [advanced(corner, builder.mul(offset, stride)) for offset in offsets]
         return [
             (total, row, *at)
             for row, its in zip(rows, sums, strict=True)
@@ -105,10 +131,9 @@ def _write_tile(
         b_row = advanced(p.b, builder.add(builder.mul(term, p.b_row_stride), left))
         b = [lanes.load(b_row, *at) for at in columns]
         a_column = advanced(corner, builder.mul(term, p.a_column_stride))
-        for i, totals in enumerate(sums):
-            a = lanes.splat(
-                builder.load(pointer(builder, a_column, lanes.element, builder.mul(I64(i), p.a_row_stride)))
-            )
+        for offset, totals in zip(offsets, sums, strict=True):
+            place = pointer(builder, a_column, lanes.element, builder.mul(offset, p.a_row_stride))
+            a = lanes.splat(builder.load(place))
             for total, vector in zip(totals, b, strict=True):
                 builder.store(lanes.intrinsic("fmuladd", a, vector, builder.load(total)), total)
 

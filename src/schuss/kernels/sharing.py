@@ -1,6 +1,8 @@
 """Call many kernels in one compiled call, sharing their elements out among threads."""
 
 import ctypes
+import heapq
+import math
 import os
 import sys
 import threading
@@ -11,15 +13,21 @@ import numpy as np
 from numba import types
 
 from schuss.kernels.binding import address, aligned
+from schuss.kernels.calls import call_kernel
 from schuss.kernels.compiling import c_function, once
 from schuss.kernels.kernel import Field
-from schuss.kernels.machine import call_kernel, flush_subnormals, integers, restore_mode, take_next
+from schuss.kernels.machine import flush_subnormals, integers, restore_mode, take_next
+
+ABSENT = -1
+"""Given as the address of a gradient, this leaves its tensor and its state as they are."""
 
 _GRAIN = 256  # a multiple of every kernel's stride, so that no element's result depends on the threads
 _COST_OF_A_THREAD = 20_000  # in the elements of a simple rule; less is not worth waking one for
+_COST_OF_A_PART = 500_000  # a larger share is divided, so that a thread that is done early can take over some
 
 _NEXT, _PARTS, _BOUNDS, _CALLS = range(4)  # the words of a job
 _CALL = 6  # words in a call: the kernel and its five arguments
+_GRADIENT = int(Field.GRADIENT)
 
 Launch = Callable[[Any, int, int], None]
 """launch(worker, job, threads) calls a C function with the job's address on that many threads, and waits."""
@@ -46,7 +54,8 @@ def _work(job: int) -> None:
             break
         for at in range(bounds[part], bounds[part + 1]):
             call = integers(words[_CALLS] + 8 * _CALL * at)
-            call_kernel(call[0], call[1], call[2], call[3], call[4], call[5])
+            if integers(call[1])[_GRADIENT] != ABSENT:
+                call_kernel(call[0], call[1], call[2], call[3], call[4], call[5])
     restore_mode(mode)
 
 
@@ -58,11 +67,11 @@ def _worker() -> Any:
 class _Job:
     """Lists of calls. Each thread takes the next list that is free."""
 
-    def __init__(self, parts: Sequence[Sequence[tuple[int, ...]]]) -> None:
+    def __init__(self, parts: Sequence[Sequence[tuple[int, ...]]], threads: int) -> None:
         self.calls = np.array([call for part in parts for call in part], np.int64)
         self.bounds = np.cumsum([0, *map(len, parts)], dtype=np.int64)
         self.words = (ctypes.c_int64 * 4)(0, len(parts), address(self.bounds), address(self.calls))
-        self.address, self.threads, self.worker = ctypes.addressof(self.words), len(parts), _worker()
+        self.address, self.threads, self.worker = ctypes.addressof(self.words), min(threads, len(parts)), _worker()
         self.call = self.worker.ctypes
 
     def run(self, launch: Launch) -> None:
@@ -77,34 +86,36 @@ class SharedStep:
     """A step of many tensors, planned once."""
 
     def __init__(self, updates: Sequence[Update], threads: int) -> None:
-        self.records = np.zeros((len(updates), max(len(update.record) for update in updates)), np.int64)
+        width = max(len(update.record) for update in updates)
+        self.records = np.array([update.record + [0] * (width - len(update.record)) for update in updates], np.int64)
         self.gradients = self.records[:, Field.GRADIENT]
-        total = sum(update.cost for update in updates)
+        total, scratch = sum(update.cost for update in updates), max(update.scratch for update in updates)
         threads = max(1, min(threads, int(total / _COST_OF_A_THREAD)))
-        self.scratch = [aligned(max(update.scratch for update in updates), np.uint8) for _ in range(threads)]
-        parts: list[list[tuple[int, ...]]] = [[] for _ in range(threads)]
-        loads, commits, first = [0.0] * threads, [], address(self.records)
-        # Whole matrices go first, largest first. The divisible tensors then fill each thread to its share.
+        count = threads if scratch or threads == 1 else threads * math.ceil(total / threads / _COST_OF_A_PART)
+        self.scratch = [aligned(scratch, np.uint8) for _ in range(count if scratch else 0)]
+        parts: list[list[tuple[int, ...]]] = [[] for _ in range(count)]
+        loads, commits, first = [(0.0, part) for part in range(count)], [], address(self.records)
+        # Whole matrices go first, largest first. The divisible tensors then fill each part to its share.
         for row in sorted(range(len(updates)), key=lambda row: -updates[row].cost * bool(updates[row].scratch)):
             update, start, size = updates[row], 0, updates[row].record[Field.SIZE]
-            self.records[row, : len(update.record)] = update.record
-            call = (update.kernel, first + row * self.records.strides[0], update.numbers)
+            call = (update.kernel, first + 8 * width * row, update.numbers)
             while True:
-                part = loads.index(min(loads))
-                room = max(total / threads - loads[part], 0) / update.cost * size
+                load, part = loads[0]
+                room = max(total / count - load, 0) / update.cost * size
                 stop = size if update.scratch else min(size, start + _GRAIN * (int(room) // _GRAIN + 1))
                 parts[part].append((*call, start, stop, stop - start == size))
-                loads[part] += update.cost * (stop - start) / size
-                self.records[row, Field.SCRATCH] = address(self.scratch[part]) if update.scratch else 0
+                heapq.heapreplace(loads, (load + update.cost * (stop - start) / size, part))
                 if stop == size:
                     break
                 start = stop
+            if update.scratch:
+                self.records[row, Field.SCRATCH] = address(self.scratch[part])
             if start:  # its step count may change only when all threads have read it
                 commits.append((*call, 0, 0, 1))
-        self.jobs = [_Job([part for part in parts if part]), *([_Job([commits])] if commits else [])]
+        self.jobs = [_Job([part for part in parts if part], threads), *([_Job([commits], 1)] if commits else [])]
 
-    def run(self, gradients: Sequence[int], launch: Launch) -> None:
-        """`gradients` are addresses, in the order of the updates."""
+    def run(self, gradients: Sequence[int] | np.ndarray, launch: Launch) -> None:
+        """`gradients` are addresses or `ABSENT`, in the order of the updates."""
         self.gradients[:] = gradients
         for job in self.jobs:
             job.run(launch)

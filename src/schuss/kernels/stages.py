@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
+from schuss.kernels.lanes import padded
 from schuss.rules.program import Program
 from schuss.rules.values import Shape
 
@@ -23,9 +24,9 @@ class Plan:
     slot_shapes: tuple[Shape, ...]
 
     def scratch_size(self, rows: int, columns: int) -> int:
-        """The number of elements of scratch memory, in which each slot starts on a multiple of 16."""
+        """The number of elements of scratch memory, in which each slot starts on a cache line."""
         lengths = {"long": max(rows, columns), "short": min(rows, columns)}
-        return sum(-(-prod(lengths[axis] for axis in shape) // 16) * 16 for shape in self.slot_shapes)
+        return sum(padded(prod(lengths[axis] for axis in shape)) for shape in self.slot_shapes)
 
 
 def operands(program: Program, at: int) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """The transpose of a row-major matrix, in LLVM."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -9,6 +10,16 @@ from schuss.kernels.lanes import I32, I64, Lanes, least
 
 
 def write_transpose(lanes: Lanes, args: Sequence[ir.Value]) -> None:
+    _write_blocks(lanes, args, lambda top, left: cgutils.true_bit)
+
+
+def write_mirror(lanes: Lanes, args: Sequence[ir.Value]) -> None:
+    """mirror(matrix, side) copies the blocks above a square matrix's diagonal to their places below it."""
+    matrix, side = args
+    _write_blocks(lanes, (matrix, side, matrix, side, side), partial(lanes.builder.icmp_signed, "<"))
+
+
+def _write_blocks(lanes: Lanes, args: Sequence[ir.Value], wanted: Callable[[ir.Value, ir.Value], ir.Value]) -> None:
     builder, (target, target_stride, source, rows, columns) = lanes.builder, args
     side = lanes.count
 
@@ -29,7 +40,14 @@ def write_transpose(lanes: Lanes, args: Sequence[ir.Value]) -> None:
             with builder.if_then(builder.icmp_signed("<", column, columns) if width else cgutils.true_bit):
                 lanes.store(vector, target, builder.add(builder.mul(column, target_stride), top), height)
 
-    lanes.sweep(rows, lambda top, height: lanes.sweep(columns, lambda left, width: block(top, left, height, width)))
+    def band(top: ir.Value, height: ir.Value | None) -> None:
+        def block_if_wanted(left: ir.Value, width: ir.Value | None) -> None:
+            with builder.if_then(wanted(top, left)):
+                block(top, left, height, width)
+
+        lanes.sweep(columns, block_if_wanted)
+
+    lanes.sweep(rows, band)
 
 
 def _interleaving(side: int, half: int) -> list[ir.Value]:

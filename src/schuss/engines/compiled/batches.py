@@ -4,28 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
-from schuss.kernels.compiling import compiled, inner, intrinsic, once
-from schuss.kernels.machine import floats
-
-_FLOAT = 4  # bytes
-
-
-@intrinsic
-def _bytes(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.inttoptr(args[0], ir.IntType(8).as_pointer())
-
-    return types.CPointer(types.uint8)(types.int64), generate
-
-
-@inner
-def copy(target: int, source: int, size: int) -> None:
-    to, of = floats(target), floats(source)
-    for i in range(size):
-        to[i] = of[i]
+from schuss.engines.compiled.records import Layer, Run
+from schuss.engines.compiled.vectors import copy
+from schuss.kernels.calls import routine
+from schuss.kernels.compiling import compiled, inner, once
+from schuss.kernels.machine import FLOAT, floats, octets
 
 
 @inner
@@ -45,19 +30,19 @@ def shuffle(state: Any, order: Any) -> Any:
     return state
 
 
-@inner
+@routine(types.void(Run, Layer, types.int64, types.int64, types.int64[::1], types.int64, types.int64))
 def gather(run: Any, first: Any, x: int, y: int, order: Any, start: int, rows: int) -> None:
     """Fill the first layer's inputs and the run's targets with some rows of `order`."""
     width, scale, shift = first.inputs, run.pixel_scale, run.pixel_shift
     for i in range(rows):
-        row, target = order[start + i], first.incoming + i * width * _FLOAT
+        row, target = order[start + i], first.incoming + i * width * FLOAT
         floats(run.y)[i] = floats(y)[row]
         if scale:
-            to, of = floats(target), _bytes(x + row * width)
+            to, of = floats(target), octets(x + row * width)
             for j in range(width):
                 to[j] = np.float32(of[j]) * scale + shift
         else:
-            copy(target, x + row * width * _FLOAT, width)
+            copy(target, x + row * width * FLOAT, width)
 
 
 def _shuffle(state: Any, order: Any) -> Any:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from schuss.engines.compiled import loop
+from schuss.engines.compiled.heads import HEADS
 from schuss.engines.compiled.layout import layout_of
-from schuss.engines.compiled.passes import HEADS
+from schuss.engines.compiled.records import RUN, UPDATE
 from schuss.engines.training import CALIBRATION_BATCHES, COLUMNS, Trained, Training
 from schuss.kernels.binding import Bound, address, aligned, bind
 from schuss.rules.recording import Recording, record
@@ -18,7 +19,6 @@ from schuss.tasks.images.pixels import Pixels
 from schuss.tasks.networks import Layers
 from schuss.tasks.tables import Encoded, Part
 
-_ONE = np.ones(1, np.float32)
 _PREDICTION_BATCH = 128
 _CONVERTED = 1024  # rows turned into floats at a time
 
@@ -64,10 +64,10 @@ def train(
         recording = record(rule, flags, matrix_shape(*w.shape) if w.ndim == 2 else FLAT)
         bound.append(bind(recording, numbers, w, g, copy))
         updates.append(update_for(bound[-1], recording))
-    entry_point, started = loop.entry_points()[0], perf_counter()
-
     pace = training.pace(len(data.train.y), bool(layout.batch_norms))
     table, _memory = layout.workspace(pace.batch_size, bool(dropout), sigmoid)
+    entry_point, started = loop.entry_points()[0], perf_counter()
+
     (training_x, training_y, order), (validation_x, validation_y, held_out) = map(_rows, (data.train, data.validation))
     arrays = {
         "training_x": training_x,
@@ -75,7 +75,6 @@ def train(
         "validation_x": validation_x,
         "validation_y": validation_y,
         "y": aligned(pace.batch_size),
-        "one": _ONE,
         "sums": aligned(loop.SUMS),
         "weights": weights,
         "gradients": gradients,
@@ -105,10 +104,10 @@ def train(
     }
     if isinstance(data.train.x, Pixels):
         fields |= {"pixel_scale": data.train.x.scale, "pixel_shift": data.train.x.shift}
-    run = np.array([tuple(fields.get(name, 0) for name in loop.RUN.fields or ())], loop.RUN)
+    run = np.array([tuple(fields.get(name, 0) for name in RUN.fields or ())], RUN)
     history, checked = np.zeros((pace.validations, COLUMNS)), held_out[pace.checked(len(held_out))]
     cancelled = (cancellation or Cancellation()).flag
-    entry_point(run, table, np.array(updates, loop.UPDATE), order, checked, history, cancelled)
+    entry_point(run, table, np.array(updates, UPDATE), order, checked, history, cancelled)
 
     steps, validations, diverged = (int(run[name][0]) for name in ("steps", "validations", "diverged"))
     checkpoint = layout.layers(best) if validations else None
@@ -116,7 +115,7 @@ def train(
 
 
 def update_for(bound: Bound, recording: Recording) -> tuple[int, ...]:
-    """Return the fields of `loop.UPDATE`."""
+    """Return the fields of `UPDATE`."""
     kernels = (bound.step, address(bound.step_record), bound.evaluate, address(bound.evaluate_record))
     names = recording.step.numbers  # without "lr" if a rule declares it as a count
     rate = address(bound.numbers[names.index("lr") :]) if "lr" in names else 0

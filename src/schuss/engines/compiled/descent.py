@@ -10,15 +10,15 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import from_dtype, types
+from numba import types
 
 from schuss.engines.compiled.dense import Cancellation, update_for
-from schuss.engines.compiled.loop import UPDATE
+from schuss.engines.compiled.records import UPDATE, Updates
 from schuss.kernels.binding import Bound, address, bind
-from schuss.kernels.compiling import c_function, compiled, inner, intrinsic, once
+from schuss.kernels.calls import by_address, call_kernel
+from schuss.kernels.compiling import c_function, compiled, inner, once
 from schuss.kernels.kernel import kernel_for
-from schuss.kernels.machine import call_kernel, flush_subnormals, integers, restore_mode
+from schuss.kernels.machine import flush_subnormals, integers, restore_mode
 from schuss.rules.recording import Recording, record
 from schuss.rules.rule import Rule
 from schuss.rules.values import FLAT
@@ -84,17 +84,8 @@ def _bound(rule: Rule, settings: Mapping[str, Any], *arrays: np.ndarray) -> tupl
     return bind(recording, numbers, *arrays), recording
 
 
-@intrinsic
-def _call(_: Any, function: Any, t: Any, point: Any, gradient: Any) -> Any:
-    """Call the test function at an address, so that the loop is compiled once for all of them."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        doubles = ir.DoubleType().as_pointer()
-        kind = ir.FunctionType(ir.DoubleType(), [args[1].type, doubles, doubles]).as_pointer()
-        pointers = (builder.inttoptr(each, doubles) for each in args[2:])
-        return builder.call(builder.inttoptr(args[0], kind), [args[1], *pointers])
-
-    return types.float64(*[types.int64] * 4), generate
+_call = by_address(types.float64(*[types.int64] * 3))
+"""Calls the test function at an address, so that the loop is compiled once for all of them."""
 
 
 @inner
@@ -163,5 +154,5 @@ def _compiled(function: Any) -> Any:
 def _entry_point() -> Any:
     whole, real = types.int64, types.float64
     task = (whole, real[:, ::1], real, whole)
-    state = (from_dtype(UPDATE)[::1], real[:, :, ::1], whole[::1], whole[::1])
+    state = (Updates, real[:, :, ::1], whole[::1], whole[::1])
     return compiled(_descend, types.void(*task, *state, whole[::1], real[::1], real[:, ::1], whole[::1]))

@@ -6,21 +6,18 @@ from itertools import accumulate, islice
 
 import numpy as np
 
-from schuss.engines.compiled.passes import LAYER
+from schuss.engines.compiled import regularisers
+from schuss.engines.compiled.records import LAYER
 from schuss.kernels.binding import address, aligned
+from schuss.kernels.lanes import padded
 from schuss.tasks.networks import Layers
 
 _NARROW = 3  # up to this many outputs, dot products beat the tiled product
 
 
-def _padded(size: int) -> int:
-    """Round a number of floats up to whole cache lines."""
-    return -(-size // 16) * 16
-
-
 def _offsets(sizes: Sequence[int]) -> list[int]:
     """Where each part starts, on a cache line of its own, and where the last one ends."""
-    return [0, *accumulate(map(_padded, sizes))]
+    return [0, *accumulate(map(padded, sizes))]
 
 
 @dataclass(frozen=True)
@@ -74,9 +71,11 @@ class Layout:
 
     def workspace(self, rows: int, dropout: bool = False, sigmoid: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Return the table of layers for batches of up to `rows`, and the memory that it points to."""
+        if dropout or self.batch_norms:
+            regularisers.link()
         sizes, strides, last = [rows * self.shapes[0][1]], [], len(self.shapes) - 1
         for at, (outputs, inputs) in enumerate(self.shapes):
-            strides.append(0 if at == last and outputs <= _NARROW else _padded(outputs))
+            strides.append(0 if at == last and outputs <= _NARROW else padded(outputs))
             cells, normalised, masked = rows * outputs, at < self.batch_norms, dropout and at < last
             sizes += [strides[-1] * inputs, cells, cells]
             sizes += [cells * (normalised or masked), 2 * outputs * normalised, cells * masked]

@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
-import numpy as np
-from numba import from_dtype, types
+from numba import types
 
-from schuss.engines.compiled.batches import copy, gather, shuffle
-from schuss.engines.compiled.passes import LAYER, backward, forward, hits, loss, transpose_matrices
+from schuss.engines.compiled.batches import gather, shuffle
+from schuss.engines.compiled.heads import hits, loss
+from schuss.engines.compiled.passes import backward, forward, transpose_matrices
+from schuss.engines.compiled.records import Layers, Run, Updates
 from schuss.engines.compiled.regularisers import MOMENTUM
+from schuss.engines.compiled.vectors import copy
 from schuss.engines.training import (
     COLUMNS,
     FIRST_STATISTIC,
@@ -19,50 +21,27 @@ from schuss.engines.training import (
     VALIDATION_LOSS,
 )
 from schuss.kernels import matrices
+from schuss.kernels.calls import call_kernel, routine
 from schuss.kernels.compiling import compiled, inner, once
-from schuss.kernels.machine import call_kernel, floats, flush_subnormals, integers, restore_mode
+from schuss.kernels.machine import FLOAT, floats, flush_subnormals, integers, restore_mode
 
-
-def _integers(names: str) -> list[tuple[str, Any]]:
-    return [(name, np.int64) for name in names.split()]
-
-
-RUN = np.dtype(
-    [
-        *_integers("head last_step interval batch_size patience epoch_rows size trained_size weight_count seed"),
-        # `sampling` is 0 unless accuracies and statistics are wanted, and `calibration` unless batch norm needs it.
-        *_integers("sampling calibration"),
-        # Addresses. `y` holds one batch's targets; the three sets of weights and the gradients have `size` floats.
-        *_integers("training_x training_y validation_x validation_y y one sums weights gradients evaluated best"),
-        ("rates", np.int64),  # the address of each step's learning rate, or 0 if it is constant
-        ("target_loss", np.float64),
-        ("pixel_scale", np.float32),  # 0 where the inputs are floats
-        ("pixel_shift", np.float32),
-        ("dropout", np.float64),
-        ("random", np.uint64),
-        *_integers("position steps validations diverged"),  # the next row of the epoch, and the results
-    ]
-)
-
-UPDATE = np.dtype(_integers("step step_record evaluate evaluate_record numbers size rate"))
-"""One call of a rule's kernel: see `kernels.binding.Bound`. `rate` is the learning rate's address in `numbers`."""
-
-_FLOAT = 4  # bytes
 _BLOCK = 256
 SUMS = 3 * _BLOCK
 """The floats that the statistics need at `sums`."""
 
+_INDICES, _RECORD = types.int64[::1], types.float64[::1]
 
-@inner
+
+@routine(types.void(Run, types.int64, _RECORD, types.int64))
 def _add_moments(run: Any, values: int, record: Any, column: int) -> None:
     """Add the mean and standard deviation of the values, and of their sizes, to four columns."""
     # Sums in a fixed order do not vectorise; a block of separate sums does.
-    sums, sizes, squares = floats(run.sums), floats(run.sums + _BLOCK * _FLOAT), floats(run.sums + 2 * _BLOCK * _FLOAT)
+    sums, sizes, squares = floats(run.sums), floats(run.sums + _BLOCK * FLOAT), floats(run.sums + 2 * _BLOCK * FLOAT)
     width = min(_BLOCK, run.trained_size)
     for i in range(width):
         sums[i] = sizes[i] = squares[i] = 0
     for start in range(0, run.trained_size, _BLOCK):
-        x = floats(values + start * _FLOAT)
+        x = floats(values + start * FLOAT)
         for i in range(min(_BLOCK, run.trained_size - start)):
             sums[i] += x[i]
             sizes[i] += abs(x[i])
@@ -93,7 +72,7 @@ def _update_and_measure(run: Any, updates: Any, record: Any) -> None:
     _add_moments(run, run.evaluated, record, FIRST_STATISTIC + 4)
 
 
-@inner
+@routine(types.void(Run, Layers, Updates, _INDICES, _RECORD, _INDICES))
 def _train_interval(run: Any, layers: Any, updates: Any, order: Any, record: Any, cancelled: Any) -> None:
     """Train up to the next validation, or stop at the first loss that is not finite."""
     total, right, seen, samples, last = 0.0, 0.0, 0, 0, layers[len(layers) - 1]
@@ -109,7 +88,7 @@ def _train_interval(run: Any, layers: Any, updates: Any, order: Any, record: Any
         if cancelled[0] or not math.isfinite(total):
             total = math.nan
             break
-        backward(layers, run.weights, run.gradients, run.one, rows)
+        backward(layers, run.weights, run.gradients, rows)
         if run.rates:
             for at in range(len(updates)):
                 integers(updates[at].rate)[0] = integers(run.rates)[run.steps]  # the bits of a float64
@@ -126,7 +105,7 @@ def _train_interval(run: Any, layers: Any, updates: Any, order: Any, record: Any
         record[column] /= samples
 
 
-@inner
+@routine(types.void(Run, Layers, Updates, _INDICES, _INDICES, _RECORD))
 def _validate(run: Any, layers: Any, updates: Any, order: Any, checked: Any, record: Any) -> None:
     copy(run.evaluated, run.weights, run.size)
     for at in range(len(updates)):
@@ -177,18 +156,18 @@ def _predict(layers: Any, weights: int, x: int, total_rows: int, batch_size: int
     transpose_matrices(layers, weights)
     for start in range(0, total_rows, batch_size):
         rows = min(batch_size, total_rows - start)
-        copy(first.incoming, x + start * first.inputs * _FLOAT, rows * first.inputs)
+        copy(first.incoming, x + start * first.inputs * FLOAT, rows * first.inputs)
         forward(layers, weights, rows, 0.0, 0.0, 0)
-        copy(target + start * last.outputs * _FLOAT, last.outgoing, rows * last.outputs)
+        copy(target + start * last.outputs * FLOAT, last.outgoing, rows * last.outputs)
 
 
 @once
 def entry_points() -> tuple[Any, Any]:
     """Compile or load the functions that train and predict."""
     matrices.link("float32")
-    runs, layers, updates = (from_dtype(dtype)[::1] for dtype in (RUN, LAYER, UPDATE))
-    indices = types.int64[::1]
+    for each in (gather, forward, backward, loss, hits, _add_moments, _train_interval, _validate):
+        each.link()
     return (
-        compiled(_train, types.void(runs, layers, updates, indices, indices, types.float64[:, ::1], indices)),
-        compiled(_predict, types.void(layers, *[types.int64] * 5)),
+        compiled(_train, types.void(Run[::1], Layers, Updates, _INDICES, _INDICES, types.float64[:, ::1], _INDICES)),
+        compiled(_predict, types.void(Layers, *[types.int64] * 5)),
     )

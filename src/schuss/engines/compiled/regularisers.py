@@ -7,19 +7,20 @@ import numpy as np
 from numba import types
 
 from schuss.engines.compiled.batches import mixed
+from schuss.engines.compiled.records import Layer
+from schuss.kernels.calls import routine
 from schuss.kernels.compiling import compiled, inner, once
-from schuss.kernels.machine import floats
+from schuss.kernels.machine import FLOAT, floats
 
 MOMENTUM = 0.1
 _EPS: Any = np.float32(1e-5)
 _ZERO: Any = np.float32(0)
 _ONE: Any = np.float32(1)
-_FLOAT = 4  # bytes
 
 
 @inner
 def _row(matrix: int, row: int, width: int) -> Any:
-    return floats(matrix + row * width * _FLOAT)
+    return floats(matrix + row * width * FLOAT)
 
 
 @inner
@@ -81,7 +82,7 @@ def fill_mask(mask: np.ndarray, dropout: float, key: int) -> None:
     _filler()(mask, dropout, key)
 
 
-@inner
+@routine(types.void(Layer, types.int64, types.int64, types.float64, types.float64, types.int64))
 def forward(layer: Any, weights: int, rows: int, momentum: float, dropout: float, key: int) -> None:
     """Turn `outgoing` into `passed`."""
     if layer.norm:
@@ -116,7 +117,7 @@ def _through_norm(layer: Any, weights: int, gradients: int, rows: int) -> None:
             error[j] = (error[j] - share * common) * scale[j] * spread[j]
 
 
-@inner
+@routine(types.void(Layer, *[types.int64] * 3))
 def backward(layer: Any, weights: int, gradients: int, rows: int) -> None:
     """Take `error` from the derivative by `passed` back to that by the ReLU's input, or the sigmoid's output."""
     error, x, mask = floats(layer.error), floats(layer.outgoing), floats(layer.mask)
@@ -128,3 +129,9 @@ def backward(layer: Any, weights: int, gradients: int, rows: int) -> None:
     if not layer.sigmoid:
         for i in range(rows * layer.outputs):
             error[i] = error[i] if x[i] > _ZERO else _ZERO
+
+
+def link() -> None:
+    """Compile or load the two passes. Most networks need neither, and do not wait for them."""
+    forward.link()
+    backward.link()

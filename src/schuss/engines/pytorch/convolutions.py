@@ -84,7 +84,7 @@ class _Convolution(torch.autograd.Function):
 def _batch_last(x: Tensor) -> Tensor:
     if not x.is_contiguous():
         return x.permute(1, 2, 3, 0).contiguous()
-    transposed, (_, _, transpose) = x.new_empty(*x.shape[1:], len(x)), matrices.link("float32")
+    transposed, transpose = x.new_empty(*x.shape[1:], len(x)), matrices.linked("transpose", "float32")
     transpose.ctypes(transposed.data_ptr(), len(x), x.data_ptr(), len(x), x[0].numel())
     return transposed
 

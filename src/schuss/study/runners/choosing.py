@@ -13,7 +13,7 @@ from schuss.options import network as checked_network
 from schuss.study.metrics import metric_for
 from schuss.study.runners.dense import DenseRunner, dense_cost
 from schuss.study.runners.images import asks_for_gpu, image_runner
-from schuss.study.runners.interface import REVISION, About, Runner
+from schuss.study.runners.interface import About, Runner, table_revision
 from schuss.tasks.fingerprints import Fingerprint
 from schuss.tasks.images.catalogue import IMAGE_TASKS
 from schuss.tasks.networks import Dense
@@ -95,7 +95,7 @@ def _table_runner(
 ) -> Runner:
     scoring, encode_split = metric_for(table.problem, metric), given or partial(_encode_split, table, seed)
     data = encode_split(0)
-    inputs = data.train.x.shape[1]
+    inputs, revision = data.train.x.shape[1], table_revision(len(table.classes))
     about = About(
         name=table.name,
         target=table.target_name,
@@ -110,6 +110,6 @@ def _table_runner(
         metric_words=scoring.words,
         higher_is_better=scoring.higher_is_better,
         fixed_test=False,
-        digest=Fingerprint(REVISION, table.digest, asdict(network), scoring.name, seed).digest,
+        digest=Fingerprint(revision, table.digest, asdict(network), scoring.name, seed).digest,
     )
     return DenseRunner(about, dense_cost(data, network, Training.batch_size), encode_split, network, seed)

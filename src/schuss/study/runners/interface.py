@@ -5,10 +5,16 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from schuss.engines.compiled.heads import FEW_CLASSES
 from schuss.study.runs import Outcome, Run
 
 REVISION = 1
 """Part of every digest. Raise it when a change to an engine or to the splits changes outcomes."""
+
+
+def table_revision(classes: int) -> int:
+    """The softmax of many classes has been revised once more than the rest."""
+    return REVISION + (classes > FEW_CLASSES)
 
 
 @dataclass(frozen=True)

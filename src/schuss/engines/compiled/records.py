@@ -1,0 +1,58 @@
+"""The records through which Python describes a run to compiled code."""
+
+from typing import Any
+
+import numpy as np
+from numba import from_dtype
+
+
+def _integers(names: str) -> list[tuple[str, Any]]:
+    return [(name, np.int64) for name in names.split()]
+
+
+LAYER = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "inputs",
+            "outputs",
+            "stride",  # between the rows of `transposed`; 0 for a last layer so narrow that it needs none
+            "sigmoid",  # 1 if a sigmoid follows, in place of a hidden layer's ReLU or after the last layer
+            "matrix",  # [outputs, inputs]; this and the next are byte offsets into the weights or the gradients
+            "bias",
+            "norm",  # batch norm's scales and then its shifts; 0 without it
+            "running",  # batch norm's running means and then its variances
+            "transposed",  # this and the rest are addresses
+            "incoming",  # [rows, inputs]
+            "outgoing",  # [rows, outputs]
+            "error",  # the loss's derivative by `outgoing`
+            "passed",  # `outgoing` after batch norm and dropout; the same address without them
+            "moments",  # the batch's means and then its inverse standard deviations
+            "mask",  # what dropout multiplied by; 0 without it
+        )
+    ]
+)
+
+RUN = np.dtype(
+    [
+        *_integers("head last_step interval batch_size patience epoch_rows size trained_size weight_count seed"),
+        # `sampling` is 0 unless accuracies and statistics are wanted, and `calibration` unless batch norm needs it.
+        *_integers("sampling calibration"),
+        # Addresses. `y` holds one batch's targets; the three sets of weights and the gradients have `size` floats.
+        *_integers("training_x training_y validation_x validation_y y sums weights gradients evaluated best"),
+        ("rates", np.int64),  # the address of each step's learning rate, or 0 if it is constant
+        ("target_loss", np.float64),
+        ("pixel_scale", np.float32),  # 0 where the inputs are floats
+        ("pixel_shift", np.float32),
+        ("dropout", np.float64),
+        ("random", np.uint64),
+        *_integers("position steps validations diverged"),  # the next row of the epoch, and the results
+    ]
+)
+
+UPDATE = np.dtype(_integers("step step_record evaluate evaluate_record numbers size rate"))
+"""One call of a rule's kernel: see `kernels.binding.Bound`. `rate` is the learning rate's address in `numbers`."""
+
+Layer, Run, Update = map(from_dtype, (LAYER, RUN, UPDATE))
+Layers, Updates = Layer[::1], Update[::1]
+"""Numba's types for them."""
