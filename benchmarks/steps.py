@@ -12,7 +12,6 @@ import tempfile
 import time
 import warnings
 from functools import partial
-from itertools import pairwise
 
 from targets import Targets, seconds
 
@@ -20,31 +19,10 @@ from targets import Targets, seconds
 import heavyball
 import pytorch_optimizer
 import torch
+from shapes import MODELS
 
 import schuss
 from schuss.rules.catalogue import CATALOGUE
-
-
-def dense(*widths):
-    return [shape for a, b in pairwise(widths) for shape in ((b, a), (b,))]
-
-
-def resnet18():
-    shapes, width = [(64, 3, 7, 7), (64,), (64,)], 64
-    for wider in (64, 64, 128, 128, 256, 256, 512, 512):
-        kernels = [(wider, width, 3, 3), (wider, wider, 3, 3)] + [(wider, width, 1, 1)] * (wider != width)
-        shapes, width = shapes + [shape for kernel in kernels for shape in (kernel, (wider,), (wider,))], wider
-    return shapes + dense(512, 1000)
-
-
-MODELS = {
-    "12-tensors": dense(7, 16, 16, 16, 16, 16, 1),
-    "80-thousand": dense(784, 100, 10),
-    "1.6-million": dense(3072, 512, 10),
-    "25-million": dense(*[2048] * 7),
-    "resnet-18": resnet18(),
-    "transformer": [(8000, 256), *(dense(256, 768) + dense(256, 256) + dense(256, 1024, 256) + [(256,)] * 4) * 4],
-}
 
 
 class CompiledAdam:

@@ -10,11 +10,12 @@ from torch.autograd import profiler
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from schuss.errors import InputError
-from schuss.optim import checkpoints, replay
+from schuss.optim import checkpoints
 from schuss.optim.batch_norm import fresh_statistics
 from schuss.optim.groups import GroupSettings
 from schuss.optim.matrices import marked_groups
-from schuss.optim.plan import Backend, Plan
+from schuss.optim.plan import Plan
+from schuss.optim.steps import Backend, switch_to_evaluation
 from schuss.optim.tensors import track
 from schuss.rules.recording import record
 from schuss.rules.rule import Rule
@@ -74,15 +75,29 @@ class RuleOptimizer(torch.optim.Optimizer):
             raise RuntimeError("the model holds its evaluation weights; call optimizer.train() before training on")
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("Schuss counts steps on the CPU, so step() cannot be captured in a CUDA graph")
-        if self._plan is None or not self._plan.try_step(self.param_groups, self.state, self.backend):
-            self._plan = None  # frees what only the old plan holds
-            self._plan = Plan(self.rule, self.param_groups, self.state, self.backend)
-            self._plan.step(self._plan.gradients())
+        plan = self._fitting_plan()
+        if plan is None or plan.lacks_a_parameter():
+            known = plan.parameters if plan else []
+            self._plan = plan = None  # frees what only the old plan holds
+            self._plan = plan = Plan(self.rule, self.param_groups, self.state, self.backend, known)
+        plan.step()
+
+    def _fitting_plan(self) -> Plan | None:
+        return self._plan if self._plan and self._plan.fits(self.param_groups, self.state, self.backend) else None
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop all gradients, or with `set_to_none=False` fill them with zeros."""
+        if not set_to_none or profiler._is_profiler_enabled or torch.compiler.is_compiling():
+            return super().zero_grad(set_to_none)
+        for group in self.param_groups:  # PyTorch's wrappers take far longer than this, on a small model
+            for parameter in group["params"]:
+                parameter.grad = None
+        return None
 
     @property
     def backends(self) -> dict[Tensor, Backend]:
         """How the last step updated each parameter: "fused", "compiled" or "plain"."""
-        return dict(zip(self._plan.parameters, self._plan.backends, strict=True)) if self._plan else {}
+        return self._plan.last_backends() if self._plan else {}
 
     @contextmanager
     def evaluation(self, model: nn.Module, batches: Iterable[Any] | None = None) -> Iterator[None]:
@@ -110,14 +125,16 @@ class RuleOptimizer(torch.optim.Optimizer):
         """Switch to the evaluation weights. Trainers call this; `evaluation` also handles batch norm."""
         if self.rule.evaluate is None or self._evaluating:
             return
+        plan = self._fitting_plan()
+        tensors = dict(zip(plan.parameters, plan.tensors, strict=True)) if plan else {}
         for group in self.param_groups:
             settings = GroupSettings(self.rule, group)
-            for parameter in dict.fromkeys(p for p in group["params"] if self.state.get(p)):
-                tracked = track(parameter, self.state[parameter], settings)
-                assert tracked.recording.evaluate is not None
-                self.state[parameter][_TRAINING_WEIGHTS] = parameter.clone()
-                self._evaluating = True
-                replay.update(tracked.recording.evaluate, settings.numbers, tracked.weight, None, tracked.state)
+            for parameter in (p for p in group["params"] if p not in tensors and self.state.get(p) and p.numel()):
+                tensors[parameter] = track(parameter, self.state[parameter], settings)
+        for parameter, copy in [(parameter, parameter.clone()) for parameter in tensors]:
+            self.state[parameter][_TRAINING_WEIGHTS], self._evaluating = copy, True
+        switch_to_evaluation(list(tensors.values()), self.backend)
+        torch.autograd.graph.increment_version(list(tensors))
 
     @torch.no_grad()
     def train(self) -> None:

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from schuss.errors import InputError
 from schuss.optim.groups import GroupSettings
-from schuss.optim.tensors import fitted, recording_for
+from schuss.optim.tensors import fitted, recording_for, scalar_state
 from schuss.rules.rule import Rule
 
 FORMAT = 1
@@ -70,7 +69,7 @@ def _copy_of(saved: dict[str, Any], parameter: Tensor, settings: GroupSettings) 
         if shapes.get(name):
             return fitted(value, parameter, name, copy=True)
         if name in shapes:
-            return torch.tensor(float(value), dtype=torch.float64, device="cpu")
+            return scalar_state(value)
         return value.clone() if isinstance(value, Tensor) else value
 
     return {name: copy(name, value) for name, value in saved.items()}

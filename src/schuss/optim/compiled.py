@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
-from itertools import accumulate, chain
+from itertools import accumulate
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from schuss.kernels.binding import address, record_for
 from schuss.kernels.kernel import kernel_for
@@ -52,7 +51,7 @@ class CompiledStep:
         self.table = torch.zeros_like(self.host, device=self.device)
         self.gradients = np.empty(len(tensors), np.intp)
         """Where each tensor's gradient stands among the words."""
-        self.launches, updates = [], []
+        self.launches, updates = [], dict[int, Update]()
         for (program, places), start, stop in zip(members.items(), edges, edges[1:], strict=False):
             rows, own = self.words[start:stop].reshape(len(places), -1), [tensors[at] for at in places]
             self.gradients[places] = np.arange(start + Column.GRADIENT, stop, width(program))
@@ -62,17 +61,17 @@ class CompiledStep:
             with self._current():
                 kernel[(1,)](table, owners)  # with a size of 0 this only compiles, before anything has changed
             self.launches.append((kernel[(len(owners),)], table, owners))
-            updates.append(_host_updates(rows, program, own))
-        self.scalars = SharedStep(list(chain.from_iterable(updates)), 1)
+            updates.update(zip(places, _host_updates(rows, program, own), strict=True))
+        self.scalars = SharedStep([updates[at] for at in range(len(tensors))], 1)
 
-    def __call__(self, gradients: Sequence[Tensor]) -> None:
-        self.send(list(map(Tensor.data_ptr, gradients)))
+    def __call__(self, addresses: np.ndarray) -> None:
+        self.send(addresses)
         self.launch()
 
-    def send(self, gradients: Sequence[int]) -> None:
-        """Count the step, and copy the table to the device without waiting for it. `gradients` are addresses."""
-        self.words[self.gradients] = gradients
-        self.scalars.run(gradients, launch_in_new_threads)
+    def send(self, addresses: np.ndarray) -> None:
+        """Count the step, and start to copy the table to the device. Takes each gradient's address, or `ABSENT`."""
+        self.words[self.gradients] = addresses
+        self.scalars.run(addresses, launch_in_new_threads)
         self.table.copy_(self.host.pin_memory() if self.table.is_cuda else self.host, non_blocking=True)
 
     def launch(self) -> None:

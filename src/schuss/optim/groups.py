@@ -1,12 +1,18 @@
 """A parameter group's settings, followed as schedulers change them."""
 
-from operator import is_, itemgetter
+import math
+from itertools import compress
+from operator import is_, is_not, itemgetter
 from typing import Any
 
 import numpy as np
 
+from schuss.kernels.binding import address
 from schuss.optim.matrices import MARK
+from schuss.rules.recording import Recording, record
 from schuss.rules.rule import Flags, Rule
+from schuss.rules.settings import Slot
+from schuss.rules.values import Shape
 
 _IMMUTABLE = (float, int, str, type(None))
 
@@ -15,27 +21,42 @@ class GroupSettings:
     def __init__(self, rule: Rule, group: dict[str, Any]) -> None:
         self.rule, self.group, self._read = rule, group, itemgetter(*rule.settings)
         self.numbers: dict[str, float] = {}
-        self._flags = {
-            name: each.divide(name, group[name], self.numbers, False) for name, each in rule.settings.items()
-        }
-        self.flags: Flags = tuple(self._flags.items())
+        self.flags: Flags = tuple(
+            (name, each.divide(name, group[name], self.numbers, False)) for name, each in rule.settings.items()
+        )
         self.array = np.array(list(self.numbers.values()))
         """The numbers in the order of the rule's programs, where the kernels read them."""
-        self.has_matrices = group.get(MARK, True)
-        self._seen = tuple(map(_if_immutable, self._read(group)))
+        self.address, self.has_matrices = address(self.array), group.get(MARK, True)
+        self._seen = list(map(_if_immutable, self._read(group)))
+        self._recordings: dict[tuple[Shape, str], Recording] = {}
+
+    def recording(self, shape: Shape, dtype: str) -> Recording:
+        if (shape, dtype) not in self._recordings:
+            self._recordings[shape, dtype] = record(self.rule, self.flags, shape, dtype)
+        return self._recordings[shape, dtype]
 
     def refresh(self) -> bool:
         """Take over the group's current numbers. Returns False if a flag changed, which needs other programs."""
-        values = self._read(self.group)
-        if not all(map(is_, values, self._seen)):
-            seen = list(self._seen)
-            for at, (name, setting) in enumerate(self.rule.settings.items()):
-                if values[at] is not seen[at]:
-                    if setting.divide(name, values[at], self.numbers, False) != self._flags[name]:
+        values, seen = self._read(self.group), self._seen
+        if not all(map(is_, values, seen)):
+            for at in compress(range(len(seen)), map(is_not, values, seen)):
+                (name, flag), value = self.flags[at], values[at]
+                if not self._take_floats(flag, value):
+                    if self.rule.settings[name].divide(name, value, self.numbers, False) != flag:
                         return False
-                    seen[at] = _if_immutable(values[at])
-            self.array[:], self._seen = list(self.numbers.values()), tuple(seen)
+                    value = _if_immutable(value)
+                seen[at] = value
+            self.array[:] = list(self.numbers.values())
         return self.group.get(MARK, True) == self.has_matrices
+
+    def _take_floats(self, flag: Any, value: Any) -> bool:
+        """What a scheduler sets at every step, in every group, needs no checks. Only 0 can switch something off."""
+        if type(flag) is Slot and type(value) is float and 0 < value < math.inf:
+            self.numbers[flag.name] = value
+            return True
+        return (
+            type(flag) is type(value) is tuple and len(flag) == len(value) and all(map(self._take_floats, flag, value))
+        )
 
 
 def _if_immutable(value: Any) -> Any:

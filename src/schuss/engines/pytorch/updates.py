@@ -1,6 +1,6 @@
 """The optimizers of a stack's runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import is_
@@ -12,9 +12,10 @@ from torch import Tensor
 
 from schuss.engines.pytorch.blocs import Bloc
 from schuss.engines.pytorch.graphs import Graphs
-from schuss.optim import compiled, fused
+from schuss.optim import compiled
 from schuss.optim.groups import GroupSettings
 from schuss.optim.matrices import MARK
+from schuss.optim.steps import KernelStep
 from schuss.optim.tensors import Tracked, recording_for, track
 from schuss.rules.rule import Rule
 from schuss.rules.values import FLAT
@@ -40,6 +41,10 @@ class _Area(NamedTuple):
 
 def _has_kernel(device: torch.device, is_matrix: bool) -> bool:
     return device.type == "cpu" or (not is_matrix and compiled.is_available(device))
+
+
+def _addresses(tensors: Iterable[Tensor]) -> np.ndarray:
+    return np.array([tensor.data_ptr() for tensor in tensors], np.int64)
 
 
 class Updates:
@@ -84,11 +89,11 @@ class Updates:
                 settings.refresh()
         if not all(map(is_, gradients, self._gradients)):  # a graph gives the same tensors at every step
             self._gradients, rows = gradients, [gradient.unbind() for gradient in gradients]
-            self._rows = [rows[cell.weight][cell.run] for cell in self._cells]
+            self._addresses = _addresses(rows[cell.weight][cell.run] for cell in self._cells)
         if isinstance(self._step, compiled.CompiledStep):
-            self._step.send(list(map(Tensor.data_ptr, self._rows)))
+            self._step.send(self._addresses)
         elif self._step:
-            self._step(self._rows)
+            self._step(self._addresses)
         if self._areas or isinstance(self._step, compiled.CompiledStep):
             parts = {at: gradients[area.weight][area.runs] for at, area in enumerate(self._areas)}
             self._graphs.call(self._on_device, parts)
@@ -98,7 +103,7 @@ class Updates:
         if self._evaluated is not self._weights:
             torch._foreach_copy_(list(self._evaluated), list(self._weights))
             if self._averaging:
-                self._averaging([tracked.weight for tracked in self._averages])
+                self._averaging(_addresses(tracked.weight for tracked in self._averages))
             for area in self._areas:
                 area.bloc.evaluate(self._evaluated[area.weight][area.runs])
         return self._evaluated
@@ -127,8 +132,10 @@ class Updates:
             self._areas.append(_Area(at, span, Bloc(recording, [each.numbers for each in settings], weights[span])))
 
     def _kernels(self, tensors: list[Tracked]) -> Any:
-        kind = compiled.CompiledStep if compiled.is_available(self._device) else fused.FusedStep
-        return kind(tensors) if tensors else None
+        if not tensors:
+            return None
+        is_compiled = compiled.is_available(self._device)
+        return compiled.CompiledStep(tensors) if is_compiled else KernelStep(tensors, ["fused"] * len(tensors))
 
     def _on_device(self, gradients: Mapping[int, Tensor]) -> None:
         if isinstance(self._step, compiled.CompiledStep):

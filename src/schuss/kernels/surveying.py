@@ -1,0 +1,107 @@
+"""Read where many tensors lie in one compiled call, through DLPack's C exchange interface.
+
+Asking a tensor for its address, dtype, device, shape and strides in Python takes longer than a small one's update.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from schuss.kernels.binding import address
+from schuss.kernels.calls import by_address
+from schuss.kernels.compiling import c_function, once
+from schuss.kernels.machine import integers
+from schuss.kernels.sharing import ABSENT
+
+UNLIKE = -2
+"""Stands for the address of a tensor that is not laid out like its model."""
+
+_DATA, _DEVICE, _RANK_AND_DTYPE, _SHAPE, _STRIDES, _OFFSET, _WORDS = range(7)  # of a DLTensor
+_DESCRIBE = 5  # the word of the interface that holds `dltensor_from_py_object_no_sync`
+_FUNCTION, _NONE, _TENSOR, _LAYOUTS, _STARTS, _ADDRESSES, _COUNT, _MODE = range(8)  # the words of a job
+_LEARN, _LOCATE, _PINNED = range(3)
+_HEAD = 3  # words before a layout's shape and strides: its type, its device, and its rank and dtype
+
+_describe = by_address(types.int32(types.int64, types.int64))
+_item: Any = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
+_type_of: Any = types.ExternalFunction("PyObject_Type", types.int64(types.int64))
+_release: Any = types.ExternalFunction("Py_DecRef", types.void(types.int64))
+_clear_error: Any = types.ExternalFunction("PyErr_Clear", types.void())
+
+
+def _survey(job: int, tensors: int) -> int:
+    words, missed = integers(job), 0
+    found, starts, addresses = integers(words[_TENSOR]), integers(words[_STARTS]), integers(words[_ADDRESSES])
+    for at in range(words[_COUNT]):
+        tensor, layout, place = _item(tensors, at), integers(words[_LAYOUTS] + 8 * starts[at]), UNLIKE
+        kind, rank = _type_of(tensor), (starts[at + 1] - starts[at] - _HEAD) // 2
+        _release(kind)
+        if tensor == words[_NONE]:
+            place = ABSENT
+        elif kind == layout[0]:
+            if _describe(words[_FUNCTION], tensor, words[_TENSOR]):
+                _clear_error()
+            elif words[_MODE] == _LEARN:
+                layout[1], layout[2], place = found[_DEVICE], found[_RANK_AND_DTYPE], found[_DATA] + found[_OFFSET]
+                for axis in range(rank):
+                    layout[_HEAD + 2 * axis] = integers(found[_SHAPE])[axis]
+                    layout[_HEAD + 2 * axis + 1] = integers(found[_STRIDES])[axis]
+            elif layout[1] == found[_DEVICE] and layout[2] == found[_RANK_AND_DTYPE]:
+                differing = 0
+                for axis in range(rank):
+                    differing |= layout[_HEAD + 2 * axis] ^ integers(found[_SHAPE])[axis]
+                    differing |= layout[_HEAD + 2 * axis + 1] ^ integers(found[_STRIDES])[axis]
+                place = UNLIKE if differing else found[_DATA] + found[_OFFSET]
+        if words[_MODE] == _PINNED:
+            missed += place != addresses[at]
+        else:
+            addresses[at] = place
+            missed += place < 0
+    return missed
+
+
+@once
+def _surveyor() -> tuple[Any, Any]:
+    """The function is called with the interpreter's lock held. It is returned too, to keep its code alive."""
+    function = c_function(_survey, types.int64(types.int64, types.int64))
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(function.address), function
+
+
+def _describer(interface: Any) -> int:
+    opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p)
+    return opened(("PyCapsule_GetPointer", ctypes.pythonapi))(interface, b"dlpack_exchange_api")[_DESCRIBE]
+
+
+class Survey:
+    """Compares lists of tensors with a list of models, by type, device, dtype, shape and strides.
+
+    `interface` is the capsule `__dlpack_c_exchange_api__` of the models' class. `addresses` starts with theirs,
+    or with `UNLIKE` for a model that the interface cannot describe.
+    """
+
+    def __init__(self, models: Sequence[Any], interface: Any, pinned: bool) -> None:
+        """With `pinned`, a tensor must have its model's address too."""
+        self._starts = np.array([0, *accumulate(_HEAD + 2 * model.ndim for model in models)], np.int64)
+        self._layouts, self._found = np.zeros(self._starts[-1], np.int64), np.zeros(_WORDS, np.int64)
+        self._layouts[self._starts[:-1]] = [id(type(model)) for model in models]
+        self.addresses = np.zeros(len(models), np.int64)
+        arrays = map(address, (self._found, self._layouts, self._starts, self.addresses))
+        self._words = (ctypes.c_int64 * 8)(_describer(interface), id(None), *arrays, len(models), _LEARN)
+        self._job, self._call = ctypes.c_void_p(ctypes.addressof(self._words)), _surveyor()[0]
+        self.misses(list(models))
+        self._words[_MODE] = _PINNED if pinned else _LOCATE
+
+    def misses(self, tensors: list[Any]) -> int:
+        """Count the tensors that are None or unlike their models. There must be one for each model.
+
+        Unless the survey is pinned, `addresses` then holds each one's address, `ABSENT` or `UNLIKE`.
+        """
+        return self._call(self._job, tensors)
+
+    def give_up(self, at: int) -> None:
+        """Count one place as unlike from now on, without looking. A failed look, as at a sparse tensor, is slow."""
+        self._layouts[self._starts[at]] = 0
