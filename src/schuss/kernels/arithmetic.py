@@ -1,15 +1,38 @@
 """A program's elementwise operations in LLVM."""
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
+import numpy as np
 from llvmlite import ir
 
 from schuss.kernels.lanes import Lanes, call
 from schuss.kernels.series import Series
+from schuss.rules import interpreter
+from schuss.rules.program import Program
 
 TRANSCENDENTAL = {"exp": "exp", "expm1": "expm1", "log": "log", "log1p": "log1p", "power": "pow"}
 """The operations that are a series on vectors, and the C library's names for them on scalars."""
+
+
+def cheapest(program: Program, at: int) -> str:
+    """A node's operation. A maximum or minimum takes one instruction, not three, if its limit cannot be NaN."""
+    op, args, _, _ = program.nodes[at]
+    limited = {"maximum": "at_least", "minimum": "at_most"}.get(op)
+    return limited if limited and abs(_constant_value(program, args[1])) > 0 else op  # a limit of 0 could flip a sign
+
+
+@lru_cache(maxsize=4096)
+def _constant_value(program: Program, at: int) -> float:
+    """NaN unless the node follows from constants alone."""
+    node, limits = program.nodes[at], np.finfo(program.precision)
+    if node.shape or not node.args:
+        return float({"constant": node.label, "largest": limits.max, "smallest": limits.tiny}.get(node.op, math.nan))
+    values = {arg: _constant_value(program, arg) for arg in node.args}
+    if any(map(math.isnan, values.values())):
+        return math.nan
+    return interpreter.compute(program, values, [at], interpreter.numpy_functions)[0]
 
 
 def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
@@ -33,6 +56,8 @@ def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
         "sqrt": partial(lanes.intrinsic, "sqrt"),
         "maximum": partial(extreme, ">"),
         "minimum": partial(extreme, "<"),
+        "at_least": lambda a, limit: lanes.pick(limit, ">", a, limit, a),
+        "at_most": lambda a, limit: lanes.pick(limit, "<", a, limit, a),
         "less": partial(builder.fcmp_ordered, "<"),
         "less_equal": partial(builder.fcmp_ordered, "<="),
         "equal": partial(builder.fcmp_ordered, "=="),

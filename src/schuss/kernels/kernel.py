@@ -17,7 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from schuss.kernels import matrices, stages
-from schuss.kernels.arithmetic import TRANSCENDENTAL, operations
+from schuss.kernels.arithmetic import TRANSCENDENTAL, cheapest, operations
 from schuss.kernels.compiling import machine_function, once
 from schuss.kernels.lanes import BYTES, DOUBLE, I64, PADDING, Lanes, counting, pointer
 from schuss.kernels.product import Product
@@ -161,7 +161,7 @@ class _Writer:
                 scalar = self.scalars[at]
                 return lanes.splat(scalar if op in CONDITIONS else self.builder.fptrunc(scalar, lanes.element))
             if args and at not in self.staged:
-                return write[op](*map(vector, args))
+                return write[cheapest(self.program, at)](*map(vector, args))
             dtype = self.program.dtype if op in ("weight", "gradient") and at not in self.staged else ""
             if self.serial and mask is None:  # the processor cannot see past so long a body to the next loads
                 lanes.prefetch(self.address(at), self.builder.add(index, I64(4 * lanes.count)), dtype)
