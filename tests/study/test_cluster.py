@@ -91,3 +91,9 @@ def test_an_absent_scheduler_is_named(studies):
         with pytest.raises(schuss.InputError, match=f"cannot reach a Dask scheduler at {address}"):
             schuss.compare("wine", scheduler=address)
     assert not studies.exists()
+
+
+def test_an_address_needs_no_client_of_the_caller_s(cluster, tmp_path):
+    command = [sys.executable, "-m", "schuss", "compare", "iris", "--optimizers", "adam", "--trials", "1"]
+    done = subprocess.run([*command, "--scheduler", cluster[0].scheduler.address], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -16,7 +16,6 @@ from schuss.study.runners.workers import pack, unpack
 require("distributed", "--scheduler", "dask")
 
 import distributed  # noqa: E402
-from threadpoolctl import threadpool_limits  # noqa: E402
 
 _TASK_SECONDS = 1.0  # quick runs share a task, since each task costs Dask some milliseconds
 
@@ -30,17 +29,14 @@ class _Holder(distributed.WorkerPlugin):
     """Brings the task and its data to each worker once, also to those that join later."""
 
     def __init__(self, runner: Runner) -> None:
-        payload, arrays = pack(runner)
-        self.packed, self.version = (payload, arrays), _version()
+        self.packed, self.version = pack(runner), _version()
 
     def setup(self, worker: Any) -> None:
         self.runner = unpack(*self.packed) if self.version == _version() else None
-        self.limits = threadpool_limits(1, "blas")
 
     def teardown(self, worker: Any) -> None:
         if self.runner:
             self.runner.cancel()
-        self.limits.restore_original_limits()
 
 
 def _work_on(holder: str, jobs: Sequence[Job]) -> list[Any]:
@@ -64,7 +60,7 @@ class Cluster:
             self.client.submit(_work_on, self.holder, _Opaque(batch), pure=False, priority=-order): batch
             for order, batch in enumerate(self._batches(jobs))
         }
-        for future in distributed.as_completed(list(tasks)):
+        for future in distributed.as_completed(list(tasks), loop=self.client.loop):
             yield from zip(tasks.pop(future), future.result(), strict=True)
             future.release()
 
