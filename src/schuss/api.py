@@ -16,12 +16,13 @@ from schuss.report import words
 from schuss.report.console import progress_bar, speaker
 from schuss.report.files import write_report
 from schuss.result import Result
+from schuss.study.about import About
 from schuss.study.budget import RACE_SHARE, Plan, Wishes, expected_seconds, plan_for
 from schuss.study.comparison import measure
 from schuss.study.execution import Executor, local_executor
 from schuss.study.field import digest_of, field_of
 from schuss.study.ledger import Ledger
-from schuss.study.runners import About, Runner, runner_for
+from schuss.study.runners import Runner, runner_for
 from schuss.study.runs import Run
 from schuss.study.store import load_study, study_folder, usual_folder
 

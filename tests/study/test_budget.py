@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import schuss
+from schuss.study.about import Cost
 from schuss.study.budget import Plan, Wishes, expected_seconds, plan_for
-from schuss.study.runners import Cost
 from schuss.study.runners.dense import DenseRunner
 
 

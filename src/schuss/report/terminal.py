@@ -21,8 +21,8 @@ from schuss.report.words import (
     settings_words,
     why,
 )
+from schuss.study.about import About
 from schuss.study.records import Study
-from schuss.study.runners import About
 from schuss.study.verdict import Verdict
 
 _NAMES_SHOWN = 12

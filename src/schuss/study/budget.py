@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from schuss.engines.training import Training
-from schuss.study.runners.interface import Cost
+from schuss.study.about import Cost
 
 _USUAL_FIELD, _USUAL_CORES = 14, 2  # the plan is made for these, so that neither the field nor the machine changes it
 _USUAL_VALIDATIONS = 70  # until a run stops early

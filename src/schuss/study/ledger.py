@@ -1,6 +1,7 @@
 """Each run is carried out once: what the store holds is reused, and what is new is stored as it ends."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from hashlib import sha256
 
@@ -45,8 +46,8 @@ class Ledger:
                 self.store.save_fact(f"baselines {job}", result)
                 continue
             self.store.save(zip(map(keys.__getitem__, job), result, strict=True))
-            for run in job:
-                outcomes[keys[run]] = self.store.outcome(keys[run])
+            for run, outcome in zip(job, result, strict=True):
+                outcomes[keys[run]] = replace(outcome, curves=None)
                 self.on_done(run, True)
         self.steps |= {key: outcome.steps for key, outcome in outcomes.items() if outcome}
         return [outcome for run in runs if (outcome := outcomes[keys[run]])]

@@ -10,8 +10,8 @@ import numpy as np
 
 from schuss.engines.training import Pace
 from schuss.rules.spaces import Point, Range
+from schuss.study.about import About
 from schuss.study.budget import Plan
-from schuss.study.runners.interface import About
 from schuss.study.runs import Outcome
 
 

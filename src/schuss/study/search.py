@@ -6,7 +6,6 @@ from functools import cached_property
 from statistics import median
 
 import numpy as np
-from scipy.stats import qmc
 
 from schuss.rules.spaces import Point, Range, value_at
 from schuss.study.records import Contender, Trial
@@ -28,6 +27,8 @@ class Search:
 
     @cached_property
     def _positions(self) -> np.ndarray:
+        from scipy.stats import qmc  # half a second, which reading a stored study need not wait for
+
         if not self.space:
             return np.empty((0, 0))
         return qmc.Sobol(len(self.space), rng=self.seed).random_base2(self.trials.bit_length())[: self.trials - 1]

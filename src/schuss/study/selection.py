@@ -7,10 +7,10 @@ import numpy as np
 from schuss.engines.training import Pace
 from schuss.rules.catalogue import find
 from schuss.rules.spaces import Point
+from schuss.study.about import About
 from schuss.study.budget import Plan
 from schuss.study.field import Entry
 from schuss.study.records import Finalist, SplitResult
-from schuss.study.runners import About
 
 _STANDARD_ERRORS = 2.0
 _ROBUST = ("adamw-ema", "adam", "adamw")

@@ -10,10 +10,11 @@ from typing import Any
 from schuss.engines.training import Training
 from schuss.errors import InputError, require, suggestion
 from schuss.options import network as checked_network
+from schuss.study.about import About
 from schuss.study.metrics import metric_for
 from schuss.study.runners.dense import DenseRunner, dense_cost
 from schuss.study.runners.images import asks_for_gpu, image_runner
-from schuss.study.runners.interface import About, Runner, table_revision
+from schuss.study.runners.interface import Runner, table_revision
 from schuss.tasks.fingerprints import Fingerprint
 from schuss.tasks.images.catalogue import IMAGE_TASKS
 from schuss.tasks.networks import Dense

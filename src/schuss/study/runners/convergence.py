@@ -14,7 +14,8 @@ from schuss.engines import compiled
 from schuss.engines.compiled.descent import descend
 from schuss.engines.training import Curves
 from schuss.rules.rule import Rule
-from schuss.study.runners.interface import REVISION, About, Cost
+from schuss.study.about import About, Cost
+from schuss.study.runners.interface import REVISION
 from schuss.study.runs import Outcome, Run
 from schuss.tasks import xor
 from schuss.tasks.fingerprints import Fingerprint

@@ -1,20 +1,19 @@
 """Runs of a dense network: Schuss's rules in the compiled engine, and other optimizers in PyTorch."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from schuss.engines import compiled
 from schuss.engines.third_party import ThirdParty
 from schuss.engines.training import Trained
+from schuss.study.about import About, Cost
 from schuss.study.metrics import METRICS, is_constant, selection_losses
 from schuss.study.protocol import derive_seed
-from schuss.study.runners.interface import About, Cost
 from schuss.study.runners.outcomes import failed, final_outcome, finite_or, trial_outcome
 from schuss.study.runners.workers import Workers
 from schuss.study.runs import Outcome, Run
@@ -40,7 +39,8 @@ class DenseRunner:
         self._extras: dict[str, Any] = {"dropout": network.dropout, "schedule": schedule}
         self.about, self.cost, self.network, self.seed, self._encode = about, cost, network, seed, encode
         self._cancellation, self._lock = compiled.Cancellation(), threading.Lock()
-        self._encoded = lru_cache(max(2, _CELLS_KEPT // (about.rows * max(len(about.columns), 1))))(encode)
+        inputs = about.network["inputs"] if about.network else 1  # images are not copied for a split
+        self._encoded = lru_cache(max(2, _CELLS_KEPT // (about.rows * inputs)))(encode)
         self._workers = Workers(self._run_in_pytorch)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,11 +52,8 @@ class DenseRunner:
     def concurrency(self, jobs: int) -> int:
         return jobs
 
-    @contextmanager
-    def session(self) -> Iterator[None]:
-        # BLAS's own threads would compete with the runs, and can change the order of its sums.
-        with threadpool_limits(1, "blas"), self._workers.open():
-            yield
+    def session(self) -> AbstractContextManager[None]:
+        return self._workers.open()
 
     def run(self, group: Sequence[Run]) -> list[Outcome]:
         return [self._run_one(run) for run in group]

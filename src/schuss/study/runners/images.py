@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from schuss.errors import require
+from schuss.study.about import About
 from schuss.study.metrics import metric_for
 from schuss.study.runners.dense import DenseRunner, dense_cost
-from schuss.study.runners.interface import REVISION, About, Runner
+from schuss.study.runners.interface import REVISION, Runner
 from schuss.tasks.fingerprints import Fingerprint
 from schuss.tasks.images.catalogue import BATCH_SIZE, IMAGE_TASKS
 from schuss.tasks.images.files import load_images

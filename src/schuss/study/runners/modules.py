@@ -22,7 +22,8 @@ from schuss.engines.pytorch.sizes import Sizes, can_stack, measure
 from schuss.engines.pytorch.stack import Stack
 from schuss.engines.training import Trained, Training
 from schuss.rules.rule import Rule
-from schuss.study.runners.interface import REVISION, About, Cost
+from schuss.study.about import About, Cost
+from schuss.study.runners.interface import REVISION
 from schuss.study.runners.outcomes import failed, final_outcome, trial_outcome
 from schuss.study.runners.scoring import Examiner, Scoring, scoring_for
 from schuss.study.runners.workers import Workers, pack, unpack
