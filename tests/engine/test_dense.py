@@ -168,6 +168,29 @@ def test_muon_takes_the_hidden_matrices_and_adamw_the_rest():
     assert_follows(data, trained, *autograd(data, model, optimizers, training, 2), tolerance=5e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "network"),
+    [
+        ("adam", Dense((64, 64))),
+        ("muon", Dense((7, 5))),
+        ("adamw-ema", Dense((130,), batch_norms=1, dropout=0.2)),
+        ("sgd", Dense(())),
+    ],
+)
+def test_leaving_out_zero_inputs_changes_no_bit(name, network):
+    data = dataset("multiclass", 70, 5)
+    assert compiled.compress(data, 32) is None
+    for part in (data.train, data.validation):
+        part.x[np.random.default_rng(0).random(part.x.shape) < 0.9] = part.x[3] = 0
+    assert compiled.compress(data, 4) is None
+    arguments = (data, network.initial_weights(70, 5, 1), find(name), {}, Training(3, 32), 2)
+    dense, sparse = (
+        compiled.train(*arguments, dropout=network.dropout, observed=True, compressed=compressed)
+        for compressed in (None, compiled.compress(data, 32) or pytest.fail("the zeros were kept"))
+    )
+    np.testing.assert_equal((sparse.history, sparse.weights), (dense.history, dense.weights))
+
+
 def test_the_shuffle_is_uniform():
     counts = np.zeros((4, 4))
     for seed in range(4000):

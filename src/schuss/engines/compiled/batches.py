@@ -10,7 +10,7 @@ from schuss.engines.compiled.records import Layer, Run
 from schuss.engines.compiled.vectors import copy
 from schuss.kernels.calls import routine
 from schuss.kernels.compiling import compiled, inner, once
-from schuss.kernels.machine import FLOAT, floats, octets
+from schuss.kernels.machine import FLOAT, floats, integers, octets
 
 
 @inner
@@ -37,7 +37,10 @@ def gather(run: Any, first: Any, x: int, y: int, order: Any, start: int, rows: i
     for i in range(rows):
         row, target = order[start + i], first.incoming + i * width * FLOAT
         floats(run.y)[i] = floats(y)[row]
-        if scale:
+        if first.sparse:
+            spans, starts = integers(first.incoming), integers(x)
+            spans[2 * i], spans[2 * i + 1] = starts[row], starts[row + 1]
+        elif scale:
             to, of = floats(target), octets(x + row * width)
             for j in range(width):
                 to[j] = np.float32(of[j]) * scale + shift

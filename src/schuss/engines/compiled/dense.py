@@ -10,6 +10,7 @@ from schuss.engines.compiled import loop
 from schuss.engines.compiled.heads import HEADS
 from schuss.engines.compiled.layout import layout_of
 from schuss.engines.compiled.records import RUN, UPDATE
+from schuss.engines.compiled.sparse import Inputs
 from schuss.engines.training import CALIBRATION_BATCHES, COLUMNS, Trained, Training
 from schuss.kernels.binding import Bound, address, aligned, bind
 from schuss.rules.recording import Recording, record
@@ -47,12 +48,14 @@ def train(
     sigmoid: bool = False,
     schedule: Callable[[int, int], float] | None = None,
     target_loss: float = 0.0,
+    compressed: Inputs | None = None,
 ) -> Trained:
     """Train from the given layers. `seed` sets the order of the rows and the masks. The test rows are not read.
 
     The history of an `observed` run also has accuracies and statistics. Observing changes nothing else.
     With `sigmoid`, every layer ends in one, the last included. `schedule` is a `Task`'s. The run ends once its
     training loss is below `target_loss`. Without validation rows, the training loss stands in for theirs.
+    `compressed` is what `compress` made of the data. It changes only the speed.
     """
     flags, numbers = rule.configure(settings)
     layout = layout_of(layers)
@@ -65,10 +68,13 @@ def train(
         bound.append(bind(recording, numbers, w, g, copy))
         updates.append(update_for(bound[-1], recording))
     pace = training.pace(len(data.train.y), bool(layout.batch_norms))
-    table, _memory = layout.workspace(pace.batch_size, bool(dropout), sigmoid)
+    compressed = compressed if len(layers) > 1 and not sigmoid else None  # the sparse layer ends in a ReLU
+    table, _memory = layout.workspace(pace.batch_size, bool(dropout), sigmoid, bool(compressed))
     entry_point, started = loop.entry_points()[0], perf_counter()
 
     (training_x, training_y, order), (validation_x, validation_y, held_out) = map(_rows, (data.train, data.validation))
+    if compressed:
+        training_x, validation_x = (each.starts for each in compressed)
     arrays = {
         "training_x": training_x,
         "training_y": training_y,

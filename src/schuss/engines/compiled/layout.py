@@ -6,7 +6,7 @@ from itertools import accumulate, islice
 
 import numpy as np
 
-from schuss.engines.compiled import regularisers
+from schuss.engines.compiled import regularisers, sparse
 from schuss.engines.compiled.records import LAYER
 from schuss.kernels.binding import address, aligned
 from schuss.kernels.lanes import padded
@@ -69,10 +69,14 @@ class Layout:
         hidden = self.layers(flat)[:-1] if matrices else []
         return [*(layer[0] for layer in hidden), flat[self.offsets[len(hidden)] : self.trained_size]]
 
-    def workspace(self, rows: int, dropout: bool = False, sigmoid: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def workspace(
+        self, rows: int, dropout: bool = False, sigmoid: bool = False, compressed: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the table of layers for batches of up to `rows`, and the memory that it points to."""
         if dropout or self.batch_norms:
             regularisers.link()
+        if compressed:
+            sparse.link()
         sizes, strides, last = [rows * self.shapes[0][1]], [], len(self.shapes) - 1
         for at, (outputs, inputs) in enumerate(self.shapes):
             strides.append(0 if at == last and outputs <= _NARROW else padded(outputs))
@@ -88,7 +92,7 @@ class Layout:
             weights = (memory.itemsize * place for place in self._places(at))
             transposed, outgoing, error, passed, moments, mask = islice(places, 6)
             buffers = (transposed, incoming, outgoing, error, passed or outgoing, moments, mask)
-            table.append((inputs, outputs, strides[at], sigmoid, *weights, *buffers))
+            table.append((inputs, outputs, strides[at], sigmoid, compressed and not at, *weights, *buffers))
             incoming = passed or outgoing
         return np.array(table, LAYER), memory
 

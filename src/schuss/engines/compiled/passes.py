@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import types
 
-from schuss.engines.compiled import regularisers, sigmoids
+from schuss.engines.compiled import regularisers, sigmoids, sparse
 from schuss.engines.compiled.records import Layers
 from schuss.engines.compiled.vectors import add_rows
 from schuss.kernels.calls import routine
@@ -27,7 +27,9 @@ def forward(layers: Any, weights: int, rows: int, momentum: float, dropout: floa
     for at in range(len(layers)):
         layer = layers[at]
         inputs, outputs, bias, x = layer.inputs, layer.outputs, weights + layer.bias, layer.incoming
-        if layer.stride:
+        if layer.sparse:
+            sparse.forward(layer, bias, rows)
+        elif layer.stride:
             relu = layer.outgoing if at < len(layers) - 1 and not layer.sigmoid else 0
             matmul(layer.outgoing, x, inputs, 1, layer.transposed, layer.stride, rows, outputs, inputs, bias, relu, 0)
         else:
@@ -46,7 +48,10 @@ def backward(layers: Any, weights: int, gradients: int, rows: int) -> None:
         inputs, outputs, error, x = layer.inputs, layer.outputs, layer.error, layer.incoming
         if layer.sigmoid:
             sigmoids.backward(layer, rows)
-        matmul(gradients + layer.matrix, error, 1, outputs, x, inputs, outputs, inputs, rows, 0, 0, 0)
+        if layer.sparse:
+            sparse.backward(layer, gradients + layer.matrix, rows)
+        else:
+            matmul(gradients + layer.matrix, error, 1, outputs, x, inputs, outputs, inputs, rows, 0, 0, 0)
         add_rows(gradients + layer.bias, error, rows, outputs)
         if at:
             below = layers[at - 1]

@@ -18,6 +18,7 @@ LAYER = np.dtype(
             "outputs",
             "stride",  # between the rows of `transposed`; 0 for a last layer so narrow that it needs none
             "sigmoid",  # 1 if a sigmoid follows, in place of a hidden layer's ReLU or after the last layer
+            "sparse",  # 1 for a first layer that takes its inputs without their zeros
             "matrix",  # [outputs, inputs]; this and the next are byte offsets into the weights or the gradients
             "bias",
             "norm",  # batch norm's scales and then its shifts; 0 without it

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from schuss.engines import compiled
+from schuss.engines.compiled.sparse import share_of_time
 from schuss.engines.third_party import ThirdParty
 from schuss.engines.training import Trained
 from schuss.study.about import About, Cost
@@ -22,6 +23,7 @@ from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_output
 from schuss.tasks.tracebacks import described
 
 _CELLS_KEPT = 20_000_000  # splits of smaller tables are encoded once; of larger ones, two are held at a time
+_MANY_INPUTS = 256  # with fewer, leaving out the zeros saves too little to plan for
 
 
 class DenseRunner:
@@ -40,7 +42,9 @@ class DenseRunner:
         self.about, self.cost, self.network, self.seed, self._encode = about, cost, network, seed, encode
         self._cancellation, self._lock = compiled.Cancellation(), threading.Lock()
         inputs = about.network["inputs"] if about.network else 1  # images are not copied for a split
-        self._encoded = lru_cache(max(2, _CELLS_KEPT // (about.rows * inputs)))(encode)
+        kept = lru_cache(max(2, _CELLS_KEPT // (about.rows * inputs)))
+        self._encoded = kept(encode)
+        self._compressed = kept(lambda split, batch_size: compiled.compress(self._encoded(split), batch_size))
         self._workers = Workers(self._run_in_pytorch)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,7 +80,9 @@ class DenseRunner:
     def _run_one(self, run: Run) -> Outcome:
         if isinstance(run.rule, ThirdParty):
             return self._workers.run([run])[0]
-        train = partial(compiled.train, **self._extras, observed=run.final)
+        with self._lock:
+            compressed = self._compressed(run.split, run.training.batch_size)
+        train = partial(compiled.train, **self._extras, observed=run.final, compressed=compressed)
         return self._outcome(run, train(*self._arguments(run)))
 
     def _run_in_pytorch(self, group: Sequence[Run]) -> list[Outcome]:
@@ -122,4 +128,6 @@ def dense_cost(data: Encoded, network: Dense, batch_size: int) -> Cost:
     products = widths[:-1] * widths[1:]
     weights = products.sum() + widths[1:].sum() + 2 * sum(network.hidden[: network.batch_norms])
     flops = 6 * products.sum() - 2 * products[0]  # nothing flows back into the inputs
+    if network.hidden and widths[0] > _MANY_INPUTS:  # a tenth stays, for what the sparse layer does to every weight
+        flops -= 4 * products[0] * max(0.0, 0.9 - share_of_time(data.train.x))
     return Cost(len(data.train.y), len(data.validation.y), int(weights), int(flops), len(products), batch_size, True)
