@@ -257,6 +257,24 @@ def test_sparse_gradients_count_as_their_dense_values(name):
 
 
 @pytest.mark.parametrize("backend", ["fused", "plain"])
+@pytest.mark.parametrize(("class_name", "settings"), [("SGD", {}), ("Adagrad", {"lr_decay": 0.5})])
+def test_sgd_and_adagrad_touch_only_a_sparse_gradient_s_rows(class_name, settings, backend):
+    def run(library):
+        table = nn.Embedding.from_pretrained(noise((50_000, 3), dtype=torch.float64), freeze=False, sparse=True)
+        optimizer = getattr(library, class_name)(table.parameters(), lr=0.1, **settings)
+        optimizer.backend = backend
+        for step in range(3):
+            optimizer.zero_grad()
+            table(torch.tensor([step, 5, 5, 49_999])).square().sum().backward()
+            with torch.profiler.profile(profile_memory=True) as profile:
+                optimizer.step()
+        assert sum(max(event.cpu_memory_usage, 0) for event in profile.events()) < 50_000
+        return table.weight
+
+    torch.testing.assert_close(run(schuss.optim), run(torch.optim), rtol=1e-12, atol=0)
+
+
+@pytest.mark.parametrize("backend", ["fused", "plain"])
 def test_a_complex_weight_moves_as_two_real_ones(name, backend):
     (pairs,) = take_steps(*build(name, [(10,)], backend=backend), 3)
     weight = torch.view_as_complex(parameters([(10,)])[0].detach().view(5, 2)).clone()

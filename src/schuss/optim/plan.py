@@ -12,7 +12,7 @@ from torch import Tensor
 from schuss.errors import InputError
 from schuss.kernels.sharing import ABSENT
 from schuss.kernels.surveying import UNLIKE
-from schuss.optim import replay
+from schuss.optim import replay, sparse
 from schuss.optim.groups import GroupSettings
 from schuss.optim.steps import Backend, KernelStep, backend_for
 from schuss.optim.surveys import survey_of
@@ -57,8 +57,8 @@ class Plan:
             # A survey does not see that a view is negated, which only a single number can be without other strides.
             if backend == "plain" or not parameter.ndim:
                 self.gradients.give_up(at)
-        self.plain: list[int] = []
-        """The tensors that take plain code in this step."""
+        self.apart: dict[int, Backend] = {}
+        """The tensors that this step updates one by one."""
 
     def fits(self, groups: Sequence[dict[str, Any]], state: dict[Tensor, Any], forced: Backend | None) -> bool:
         """Whether nothing has changed but gradients and numbers. On small models this is most of a step."""
@@ -77,38 +77,39 @@ class Plan:
 
     def step(self) -> None:
         gradients: list[Any] = [p.grad for p in self.parameters]
-        addresses, updated, self.plain = self.gradients.addresses, self.parameters, []
+        addresses, updated, self.apart = self.gradients.addresses, self.parameters, {}
         if self.gradients.misses(gradients):
             updated = list(compress(updated, (addresses != ABSENT).tolist()))
             for at in (addresses == UNLIKE).nonzero()[0].tolist():
                 gradients[at] = self._arrange(at, gradients[at])  # the list keeps a copy alive
         self.kernels(addresses)
-        for at in self.plain:
-            tracked = self.tensors[at]
-            replay.update(
-                tracked.recording.step, tracked.settings.numbers, tracked.weight, gradients[at].detach(), tracked.state
-            )
+        for at, backend in self.apart.items():
+            tracked, gradient = self.tensors[at], gradients[at].detach()
+            if gradient.is_sparse:
+                sparse.update(tracked, gradient, backend == "fused")
+            else:
+                replay.update(tracked.recording.step, tracked.settings.numbers, tracked.weight, gradient, tracked.state)
         torch.autograd.graph.increment_version(updated)
 
-    def _arrange(self, at: int, gradient: Any) -> Tensor:
-        """Make a gradient readable for its kernel, or else leave its tensor to plain code for this step."""
-        weight = self.tensors[at].weight
+    def _arrange(self, at: int, gradient: Tensor) -> Tensor:
+        """Make a gradient readable for its kernel, or else set its tensor apart for this step."""
+        tracked, backend, addresses = self.tensors[at], self.backends[at], self.gradients.addresses
         if gradient.layout != torch.strided:
             self.gradients.give_up(at)
-        gradient = arranged(gradient, weight)
-        if self.backends[at] != "plain" and is_like(gradient, weight):
-            self.gradients.addresses[at] = gradient.data_ptr()
+            if sparse.accepts(tracked, gradient):
+                addresses[at], self.apart[at] = ABSENT, "fused" if backend == "fused" else "plain"
+                return gradient
+        gradient = arranged(gradient, tracked.weight)
+        if backend != "plain" and is_like(gradient, tracked.weight):
+            addresses[at] = gradient.data_ptr()
         else:
-            self.gradients.addresses[at] = ABSENT
-            self.plain.append(at)
+            addresses[at], self.apart[at] = ABSENT, "plain"
         return gradient
 
     def last_backends(self) -> dict[Tensor, Backend]:
         """Of the parameters that the last step updated."""
-        used = zip(self.parameters, self.backends, strict=True)
-        return dict(compress(used, self.gradients.addresses != ABSENT)) | {
-            self.parameters[at]: "plain" for at in self.plain
-        }
+        together = compress(zip(self.parameters, self.backends, strict=True), self.gradients.addresses != ABSENT)
+        return dict(together) | {self.parameters[at]: backend for at, backend in self.apart.items()}
 
 
 def _is_active(parameter: Tensor) -> bool:
