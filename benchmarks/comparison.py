@@ -1,11 +1,14 @@
 """The whole default comparison, from process start to verdict, against a plain PyTorch loop.
 
-python benchmarks/comparison.py titanic_kaggle_train.csv Survived
+    python benchmarks/comparison.py [TABLE TARGET]
+
+The usual table is Kaggle's Titanic, from SCHUSS_DATA.
 """
 
 import sys
 import tempfile
 
+from real_tables import source
 from targets import CORES, Targets, command, fastest
 
 
@@ -54,4 +57,4 @@ def main(path, target):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:] or source("titanic_kaggle_train.csv"))

@@ -1,11 +1,12 @@
 """What a study costs beside its runs, and what a smaller budget costs in quality.
 
-    python benchmarks/studies.py [overheads] [memory] [dask] [racing] [copies] [million]
+    python benchmarks/studies.py [memory] [overheads] [resume] [shapes] [dask] [racing] [copies] [million]
 
 The real tables come from SCHUSS_DATA.
 """
 
 import math
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,10 +15,11 @@ from pathlib import Path
 from unittest import mock
 
 from real_tables import source
-from targets import CORES, Targets, command, fastest, seconds
+from targets import CORES, command, fastest, run_parts, seconds
 
 # isort: split
 import numpy as np
+import pandas as pd
 from reading import write_table
 from sklearn.datasets import make_classification
 
@@ -72,6 +74,34 @@ def memory(targets):
     targets.at_most(what, large / small, 1.1)
 
 
+def resume(targets):
+    """A finished study is run again in its folder, and so only reads the table, replays its rounds and reports."""
+    path, target = source(TITANIC)
+    with tempfile.TemporaryDirectory() as folder:
+        first, *again = (command(path, "--target", target, folder=folder)[0] for _ in range(3))
+    imports = "import numba, pandas, scipy.stats, sklearn.model_selection"
+    floor = min(seconds(partial(subprocess.run, [sys.executable, "-c", imports], check=True)) for _ in range(2))
+    what = f"resuming Titanic's {first:.1f} s takes {min(again):.2f} s, of importing the libraries"
+    targets.at_most(what, min(again) / floor, 2.5)
+
+
+def shapes(targets):
+    """Short studies of unusual tables. `engine.py unusual` has the peers for their steps."""
+    random = np.random.default_rng(0)
+    levels = random.integers(40, size=(5000, 100))
+    effects = random.normal(size=(100, 40))[np.arange(100), levels].sum(axis=1)
+    tables = {
+        "100 columns of 40 categories": (pd.DataFrame(levels).astype("category"), effects > 0),
+        "300 classes": (x := random.normal(size=(6000, 30)), (x[:, 0].argsort().argsort() // 20).astype(str)),
+    }
+    compare("iris", trials=1, splits=2, epochs=1)
+    for what, table in tables.items():
+        started = time.perf_counter()
+        study = compare(table, trials=2, splits=2, seeds=1, epochs=10, batch_size=64).study
+        whole = time.perf_counter() - started
+        print(f"       {what}: {study.steps:,} steps of {study.about.model} in {whole:.1f} s")
+
+
 def dask(targets):
     from distributed import Client, LocalCluster
 
@@ -119,8 +149,4 @@ def million(targets):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, overheads, dask, racing, copies, million)}
-    outcome = Targets()
-    for part in sys.argv[1:] or parts:
-        parts[part](outcome)
-    outcome.finish()
+    run_parts(memory, resume, shapes, overheads, dask, racing, copies, million)

@@ -7,12 +7,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 # These hold old OpenBLAS builds to slower kernels on some machines. No peer should run under them.
 for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(_name, None)
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+class Skipped(SystemExit):
+    """Ends a part, or else the script, without a failure."""
+
+    def __init__(self, reason):
+        print(f"skipped: {reason}", flush=True)
+        super().__init__(0)
 
 
 def seconds(work):
@@ -29,13 +38,14 @@ def fastest(contenders, rounds=5):
     return {name: min(each[name] for each in times) for name in contenders}
 
 
-def command(*arguments, **environment):
-    """Run `schuss compare` in a new process and folder. Return the seconds, the peak memory in MB and the result.
+def command(*arguments, folder=None, **environment):
+    """Run `schuss compare` in a new process, and by default in a new folder.
 
-    A child's peak counts its parent's, so call this before the parent grows.
+    Returns the seconds, the peak memory in MB and the result. A child's peak counts its parent's, so call this before
+    the parent grows.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        line = [sys.executable, "-m", "schuss", "compare", *map(str, arguments), "--json", "--out", folder]
+    with tempfile.TemporaryDirectory() as new:
+        line = [sys.executable, "-m", "schuss", "compare", *map(str, arguments), "--json", "--out", folder or new]
         started = time.perf_counter()
         process = subprocess.Popen(
             line, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -72,5 +82,6 @@ def run_parts(*parts):
     for name in sys.argv[1:] or named:
         if name not in named:
             raise SystemExit(f'no part "{name}"; choose from {", ".join(named)}')
-        named[name](targets)
+        with suppress(Skipped):
+            named[name](targets)
     targets.finish()
