@@ -7,6 +7,7 @@ nav:
   - installing.md
   - Comparing:
       - On a table: tables.md
+      - Training with the result: training.md
       - On your own model: models.md
       - On a cluster: cluster.md
       - studies.md

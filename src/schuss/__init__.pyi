@@ -7,9 +7,11 @@ from .api import compare as compare
 from .api import load as load
 from .engines.third_party import ThirdParty as ThirdParty
 from .errors import InputError as InputError
+from .preparation import prepare as prepare
 from .result import Result as Result
 from .rules.catalogue import variant as variant
 from .rules.definition import rule as rule
 from .rules.histories import History as History
 from .rules.spaces import Range as Range
+from .tasks.tables.preprocessor import Preprocessor as Preprocessor
 from .tasks.task import Task as Task

@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 
 from schuss.errors import InputError
 from schuss.options import optional_number, whole_number
@@ -73,7 +75,7 @@ def compare(
         scheduler: A Dask scheduler's address, or a Dask `Client`, whose workers carry out the runs.
         out: The study's folder; by default one in `schuss-studies`. A study that is there already is resumed.
         progress: Whether to print the plan and draw a progress bar, on standard error.
-        **reading: How to read a table, such as `ignore=["Ticket"]`: the options of `load_table`.
+        **reading: How to read a table, such as `ignore=["Ticket"]`: see the manual's page on tables.
 
     Raises:
         InputError: If the source or an option cannot be used, or the task fails in every run.
@@ -87,6 +89,7 @@ def compare(
     given = {name: optional_number(name, value) for name, value in counts.items()}
     wishes = Wishes(**given, minutes=minutes, seed=whole_number("seed", seed))
     cores = optional_number("jobs", jobs) or joblib.cpu_count()
+    reading = _plain(reading)
     runner = runner_for(
         source, target=target, hidden=hidden, init=init, metric=metric, seed=wishes.seed, device=device, **reading
     )
@@ -106,6 +109,8 @@ def compare(
                 advance(1 if run.training == plan.training else 1 / RACE_SHARE, is_new)
 
             study = measure(Ledger(runner, executor, store, on_done), field, plan)
+        if runner.about.network:
+            study = replace(study, source=_table_arguments(source, target, reading))
         store.save_fact("study", study)
         result = Result(study, folder, {entry.label: entry.rule for entry in field})
         say(f"Report: {write_report(study, result.verdict, folder)}")
@@ -116,6 +121,22 @@ def load(folder: str | os.PathLike[str]) -> Result:
     """Open the result of a finished study. No code from the folder runs, and the task's data is not needed."""
     path = Path(folder).expanduser()
     return Result(load_study(path), path)
+
+
+def _plain(reading: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, with any collection as a list, so that they can be stored and printed."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            return list(map(plain, value))
+        return value.item() if isinstance(value, np.generic) else value if type(value) in (int, bool) else str(value)
+
+    return {name: plain(value) for name, value in reading.items() if value is not None}
+
+
+def _table_arguments(source: Any, target: str | int | None, reading: dict[str, Any]) -> dict[str, Any]:
+    path = source if isinstance(source, str | os.PathLike) else None
+    return _plain({"source": path and os.fspath(path), "target": target, **reading})
 
 
 def _executor(runner: Runner, scheduler: Any, cores: int) -> AbstractContextManager[Executor]:

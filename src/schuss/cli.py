@@ -85,6 +85,7 @@ def compare(
     group: Annotated[Text, _text("COLUMN", "Keep rows with the same value in the same part of a split.")] = None,
     time_column: Annotated[Text, Option("--time", metavar="COLUMN", help="Train early and test late.")] = None,
     sheet: Annotated[Text, _text("NAME", "The workbook's sheet.")] = None,
+    encoding: Annotated[Text, _text("NAME", "The text's encoding, if it is not Unicode or Western: cp1251.")] = None,
     header: Annotated[bool | None, Option(help="Whether the file has a row of names.", show_default=False)] = None,
     decimal: Annotated[Text, _text("MARK", 'The decimal mark, "." or ",".')] = None,
     date_order: Annotated[Text, _text("ORDER", "dmy or mdy, for dates such as 01/02/2024.")] = None,

@@ -38,7 +38,7 @@ class Result:
     @property
     def code(self) -> dict[str, str]:
         """The code to paste, by framework."""
-        return scripts(self.study, self._line(None))
+        return scripts(self.study, self._recommendation())
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as `schuss compare --json` prints it."""
@@ -52,7 +52,7 @@ class Result:
 
     def optimizer(self, model: Any, label: str | None = None) -> "torch.optim.Optimizer":
         """Build the recommended optimizer, or the one with that label, for a module or its parameters."""
-        line = self._line(label)
+        line = self._recommendation() if label is None else self._standing(label)
         contender = line.contender
         if contender.label not in self._rules and (contender.module or not contender.class_name):
             raise InputError(f"a study's folder holds no code, so build {contender.label} yourself, with {line.params}")
@@ -63,11 +63,12 @@ class Result:
 
         return create(rule, model, **line.params)
 
-    def _line(self, label: str | None) -> Recommendation | Standing:
-        if label is None:
-            if self.verdict.recommendation is None:
-                raise InputError(words.NO_WINNER)
-            return self.verdict.recommendation
+    def _recommendation(self) -> Recommendation:
+        if self.verdict.recommendation is None:
+            raise InputError(words.NO_WINNER)
+        return self.verdict.recommendation
+
+    def _standing(self, label: str) -> Standing:
         standings = {standing.contender.label: standing for standing in self.verdict.ranking}
         if label not in standings:
             raise InputError(f'no optimizer "{label}" in this study{suggestion(label, standings)}')

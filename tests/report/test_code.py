@@ -5,9 +5,11 @@ import os
 os.environ.setdefault("KERAS_BACKEND", "jax")
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from optimizing import assert_equal, take_steps
+from scipy import stats
 from torch import nn
 
 import schuss
@@ -15,7 +17,7 @@ from schuss.engines import compiled
 from schuss.engines.training import Training
 from schuss.report.snippets import pytorch_line
 from schuss.rules.catalogue import CATALOGUE
-from schuss.study.metrics import METRICS
+from schuss.study.selection import pick
 from schuss.tasks.networks import Dense
 from schuss.tasks.tables import draw_split, encode, load_table
 
@@ -83,19 +85,69 @@ def split_of(name):
         ("wine", "lp-adam", "he", "Keras"),
     ],
 )
-def test_the_pasted_script_reaches_the_compared_score(source, optimizer, init, framework):
+def test_every_kind_of_script_trains_like_the_study(source, optimizer, init, framework, capsys):
     options = {"trials": 1, "splits": 2, "epochs": 25, "hidden": (16, 8), "init": init, "jobs": 1}
-    result, data = schuss.compare(source, optimizers=optimizer, **options), split_of(source)
-    exec(result.code[framework], names := {})
-    parts = [array for part in (data.train, data.validation) for array in (part.x, part.y)]
-    torch.manual_seed(0)
-    if framework == "Keras":
-        names["keras"].utils.set_random_seed(0)
-        outputs = names["train"](*parts).predict(data.test.x, verbose=0)
-    else:
-        tensors = [torch.tensor(each) for each in parts]
-        tensors[1::2] = [y.long() if data.problem == "multiclass" else y[:, None] for y in tensors[1::2]]
-        outputs = names["train"](*tensors)(torch.tensor(data.test.x)).detach().numpy()
-    score = METRICS[result.study.about.metric].score(outputs * data.target_scale, data.test.y * data.target_scale)
+    result = schuss.compare(source, optimizers=optimizer, **options)
     compared = [outcome.test_score for outcome in result.study.splits[0].tuned[0].outcomes]
-    assert 0.75 * min(compared) < score < 1.25 * max(compared)
+    assert 0.75 * min(compared) < run(result.code[framework], capsys)[0] < 1.25 * max(compared)
+
+
+def run(script, capsys):
+    """Return the score that the script prints, and its names."""
+    exec(script, names := {"__name__": "__main__"})
+    return float(capsys.readouterr().out.split(":")[-1]), names
+
+
+@pytest.fixture
+def flats(tmp_path, monkeypatch):
+    """A file with a title, decimal commas, gaps, categories, dates, and a column that gives the rent away."""
+    rng, rows = np.random.default_rng(0), 1500
+    area, district, day = rng.lognormal(4, 0.4, rows).round(1), rng.integers(6, size=rows), rng.integers(900, size=rows)
+    rent = (area * (8 + district) * (1 + day / 2000) + rng.normal(0, 150, rows)).round(2)
+    frame = pd.DataFrame(
+        {
+            "area": np.where(rng.random(rows) < 0.1, -999, area),
+            "district": np.array(["Mitte", "Süd", "Nord", "Ost", "West", None])[district],
+            "listed": pd.Timestamp("2022-01-01") + pd.to_timedelta(day, "D"),
+            "deposit": 3 * rent,
+            "rent": rent,
+        }
+    )
+    monkeypatch.chdir(tmp_path)
+    text = frame.to_csv(sep=";", decimal=",", date_format="%d.%m.%Y", index=False)
+    (tmp_path / "flats.csv").write_text("Flats to let\n" + text, "cp1252")
+    return frame
+
+
+@pytest.mark.parametrize("framework", ["PyTorch", "Keras"])
+def test_the_script_as_printed_reaches_the_reported_score_on_the_users_file(flats, framework, capsys):
+    """The script draws other weights and batches, so it is one more run on the study's first split.
+
+    Its score must lie in the 99.9% prediction interval of the study's twenty runs there. That interval must be
+    narrow enough to fail a script that reads or trains in another way.
+    """
+    options = {"trials": 1, "splits": 2, "seeds": 20, "epochs": 12, "seed": 7, "ignore": ["deposit"], "missing": [-999]}
+    result = schuss.load(schuss.compare("flats.csv", "rent", optimizers="adamw-ema", **options).folder)
+    score, names = run(result.code[framework], capsys)
+    compared = [outcome.test_score for outcome in pick(result.study.splits[0]).outcomes]
+    margin = stats.t.ppf(0.9995, 19) * np.std(compared, ddof=1) * np.sqrt(1 + 1 / 20)
+    assert abs(score - np.mean(compared)) < margin < 0.15 * score
+
+    test = flats.iloc[names["data"].rows.test]
+    for rows in (test.drop(columns="rent"), test.to_dict("records")):
+        assert np.mean((names["predict"](rows) - test.rent) ** 2) == pytest.approx(score, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ['a"b', "a'b", "a'\"b\\", '"); raise SystemExit("', "a\u2028# b"])
+def test_a_users_text_stays_text_in_the_script(name, tmp_path, capsys):
+    rng, path = np.random.default_rng(0), tmp_path / f"{name}\n.csv"
+    pd.DataFrame(rng.normal(size=(40, 3)), columns=["x", name, f"{name}2"]).to_csv(path, index=False)
+    options = {"trials": 1, "splits": 2, "seeds": 1, "epochs": 1, "ignore": pd.Index([f"{name}2"])}
+    data = run(schuss.compare(path, name, optimizers="adam", **options).code["PyTorch"], capsys)[1]["data"]
+    assert data.preprocessor.feature_names == ["x"]
+
+
+def test_the_script_asks_for_a_table_that_was_in_memory(flats):
+    result = schuss.compare(flats, "rent", optimizers="adam", trials=1, splits=2, seeds=1, epochs=1)
+    exec(result.code["PyTorch"], names := {"__name__": "__main__", "table": flats})
+    assert names["predict"](flats).shape == (1500,)

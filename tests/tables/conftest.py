@@ -26,9 +26,9 @@ def orders():
 def load_text(tmp_path):
     """A function that saves text as a file and loads it."""
 
-    def load(text, encoding="utf-8", **options):
+    def load(text, saved_as="utf-8", **options):
         path = tmp_path / "orders.csv"
-        path.write_bytes(text.encode(encoding))
+        path.write_bytes(text.encode(saved_as))
         return load_table(path, **{"target": "paid", **options})
 
     return load

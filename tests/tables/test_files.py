@@ -2,13 +2,19 @@
 
 import gzip
 import re
+from csv import Error as CsvError
+from csv import reader
+from io import StringIO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from schuss.errors import InputError
-from schuss.tasks.tables import limits, load_table
+from schuss.tasks.tables import delimited, limits, load_table
+from schuss.tasks.tables.grids import batches_of, joined
+from schuss.tasks.tables.layout import TOP
 
 
 def csv(frame, **options):
@@ -85,6 +91,53 @@ def test_encodings(orders, load_text, encoding):
     table = load_text(text, encoding, target="city")
     assert table.classes == ("Genève", "Lima", "Rome, IT")
     assert next(iter(table.columns)) == "côté €"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cities"),
+    [
+        ("cp1251", ["Казань", "Москва", "Омск"]),
+        ("cp1253", ["Αθήνα", "Λάρισα", "Πάτρα"]),
+        ("shift_jis", ["大阪", "東京", "表参道"]),
+        ("gb18030", ["上海", "北京", "广州"]),
+        ("big5", ["台北", "新竹", "高雄"]),
+        ("euc_kr", ["부산", "서울", "인천"]),
+    ],
+)
+def test_another_script_is_refused_until_its_encoding_is_named(orders, load_text, encoding, cities):
+    text = csv(orders.assign(city=cities * 40))
+    with pytest.raises(InputError, match="--encoding"):
+        load_text(text, saved_as=encoding)
+    assert load_text(text, saved_as=encoding, encoding=encoding, target="city").classes == tuple(cities)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "klingon", "rot13"])
+def test_a_wrong_encoding_is_refused(orders, load_text, encoding):
+    with pytest.raises(InputError, match=f"as {encoding} .*--encoding"):
+        load_text(csv(orders), encoding=encoding)
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_arrow_reads_what_the_csv_module_does_or_declines(separator):
+    rng, taken = np.random.default_rng(0), 0
+    fields = ["", "a", " b ", "1.5", '"x"', f'"x{separator}y"', '"x""y"', '"x\ny"', '""', 'x"y', "é"]
+    faults = ['"x', '"x"y', f' "x{separator}y"', f"x{separator}y", "\n", "\r"]
+    dialect = {"delimiter": separator, "escapechar": None, "quoting": 0, "skipinitialspace": True, "strict": True}
+
+    def rows(batches):
+        return [row for row in zip(*(each.to_pylist() for each in joined("", batches)), strict=True) if any(row)]
+
+    for _ in range(150):
+        cells = rng.choice(fields, (TOP + 4, 3)).astype(object)
+        cells[rng.integers(TOP - 2, TOP + 4), rng.integers(3)] = rng.choice(fields + faults)
+        text = rng.choice(["\n", "\r\n", "\r"]).join(map(separator.join, cells))
+        try:
+            quick = rows(delimited._regular_batches(text.encode(), dialect))
+        except (pa.ArrowInvalid, CsvError):
+            continue
+        assert quick == rows(batches_of(reader(StringIO(text, newline=""), **dialect)))
+        taken += 1
+    assert taken > 75
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.CSV.GZ"])

@@ -31,6 +31,11 @@ SHUFFLED = np.random.default_rng(1).permutation(120)
         ("year", ROWS + 1900, "number"),
         ("hour", ROWS % 24, "number"),
         ("store_id", SHUFFLED % 4, "category"),
+        ("ZIP", 2134 + 997 * (SHUFFLED % 4), "category"),
+        ("zipcode", [f"0{2134 + row % 4}" for row in ROWS], "category"),
+        ("Postal Code", 2134 + 997 * (SHUFFLED % 4), "category"),
+        ("zip_code", 10_000 + 37 * SHUFFLED, "ignored: identifier"),
+        ("lines of code", SHUFFLED % 40, "number"),
         ("size", np.array(["3 kg", "20 g", "5 kg"])[ROWS % 3], "category"),
         ("price", ["$3", "€20", "$5"] * 40, "category"),
         ("x", [b"\xff", b"a"] * 60, "category"),
@@ -74,6 +79,7 @@ def test_further_missing_words(orders, load_text):
     assert load_table(coded, target="paid").digest != clean
     assert load_table(coded, target="paid", missing=[-999]).digest == clean
     assert load_text(coded.to_csv(index=False), missing="-999").digest == clean
+    assert load_text(coded.to_csv(index=False, sep=";", decimal=","), missing="-999").digest == clean
 
 
 def test_repeated_and_blank_names(orders):

@@ -31,7 +31,7 @@ def test_a_split_depends_on_its_seed_and_index_alone(orders):
 @pytest.mark.parametrize(("copies", "together"), [(2, True), (3, False)])
 def test_identical_features_stay_together_unless_most_rows_repeat(orders, copies, together):
     frame = pd.concat([orders] * copies).assign(id=np.arange(120 * copies))
-    frame["paid"] = np.random.default_rng(0).permutation(frame.paid)
+    frame["paid"] = np.random.default_rng(0).permutation(frame.paid.to_numpy(copy=True))
     originals = sum(len(set(rows % 120)) for rows in parts(load_table(frame, target="paid")))
     assert (originals == 120) == together
 

@@ -1,95 +1,100 @@
-"""Cells of text: blanks, and the labels of categories."""
+"""A column's cells, and what the readers of numbers, dates and labels ask of them."""
 
-import re
-from collections.abc import Collection
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-BLANKS = frozenset(
-    {
-        "",
-        "?",
-        "NA",
-        "na",
-        "N/A",
-        "n/a",
-        "N.A.",
-        "n.a.",
-        "<NA>",
-        "NaN",
-        "nan",
-        "NAN",
-        "NaT",
-        "NULL",
-        "null",
-        "\\N",
-    }
-    | {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
-)
 # Blanks among numbers and dates, but good labels among categories.
 PLACEHOLDERS = frozenset({"None", "none", "-", "--", "–", "—", ".", ".."})
-ANSWERS = ("yes", "no", "y", "n")
+TEXT = pa.large_string()
+
+_PLACEHOLDERS = pa.array(PLACEHOLDERS, TEXT)
+NULL = pa.scalar(None, TEXT)
 
 
-def is_numeric(cells: pd.Series) -> bool:
-    """Tell whether the cells are stored as real numbers."""
-    return cells.dtype.kind in "iuf"
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Numbers, moments or trimmed text. Each distinct spelling is interpreted once, however often it occurs."""
+
+    array: pa.Array
+
+    @property
+    def is_text(self) -> bool:
+        return self.array.type == TEXT
+
+    @property
+    def is_moments(self) -> bool:
+        return pa.types.is_timestamp(self.array.type)
+
+    @property
+    def filled(self) -> int:
+        return len(self.array) - self.array.null_count
+
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return self.array.dictionary_encode()
+
+    @cached_property
+    def spellings(self) -> pa.Array:
+        return self._encoded.dictionary.cast(TEXT)
+
+    @cached_property
+    def _codes(self) -> np.ndarray:
+        return self._encoded.indices.fill_null(len(self.spellings)).to_numpy()
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Of each spelling."""
+        return np.bincount(self._codes, minlength=len(self.spellings))[: len(self.spellings)]
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Given a value for each spelling, return each cell's, with NaN for a blank."""
+        return np.append(values, np.nan)[self._codes]
+
+    def mostly(self, read: np.ndarray) -> bool:
+        """Given which spellings could be read, tell whether the rest are strays, and no sign of a column of labels."""
+        if not read.any():
+            return False
+        unread = self.counts[~read & ~flags(pc.is_in(self.spellings, _PLACEHOLDERS))]
+        return bool(unread.sum() * 9 <= self.counts[read].sum() or (len(unread) <= 3 and read.sum() > 10))
+
+    def strays(self, read: np.ndarray) -> dict[str, int]:
+        """Given which cells could be read, count the others that say something."""
+        if np.count_nonzero(read) == self.filled:
+            return {}
+        unread = Cells(self.array.filter(~read))
+        found = zip(unread.spellings.to_pylist(), unread.counts.tolist(), strict=True)
+        return {spelling: count for spelling, count in found if spelling not in PLACEHOLDERS}
 
 
-def without_blanks(cells: pd.Series, missing: Collection[str]) -> pd.Series:
-    """Return floats, dates or trimmed text, with nulls for every way of writing a blank."""
-    if cells.dtype == object:
-        binary = pd.api.types.infer_dtype(cells) == "bytes"
-        cells = cells.str.decode("utf-8", "backslashreplace") if binary else cells.infer_objects()
-    if isinstance(cells.dtype, pd.SparseDtype):
-        cells = cells.sparse.to_dense()
-    if cells.dtype.kind == "m":
-        cells = cells.dt.total_seconds()
-    if cells.dtype.kind == "M":
-        return cells
-    codes = [float(word) for word in missing if re.fullmatch(r"-?([0-9]+\.?[0-9]*|inf)", word)]
-    if is_numeric(cells):
-        return cells.mask(cells.isin(codes)) if codes else cells
-    text = cells.astype("str").str.strip()
-    blank = text.isin([*BLANKS, *missing])
-    if codes:
-        blank |= pd.to_numeric(text, errors="coerce").isin(codes)
-    return text.mask(blank)
+def flags(array: pa.Array) -> np.ndarray:
+    return (array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False)
 
 
-def categorise(cells: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Return each cell's code (NaN for a blank) and the sorted labels, each in its commonest spelling."""
-    codes, distinct = cells.factorize()
-    spellings = pd.Series(distinct).astype("str")
-    if not spellings.str.isascii().all():
-        spellings = spellings.str.normalize("NFKC")
-    spellings = spellings.str.replace(r"\s+", " ", regex=True)
-    folded = spellings.str.lower().str.removesuffix(".")
-    # Case is an accident in words, but tells short codes apart: "a" and "A", "Aa" and "AA".
-    keys = folded if folded.isin(ANSWERS).all() else folded.where(spellings.str.len() > 2, spellings)
-    merged, _ = keys.factorize(sort=True)
-    by_count = np.argsort(-np.bincount(codes[codes >= 0], minlength=len(distinct)), kind="stable")
-    commonest = by_count[np.unique(merged[by_count], return_index=True)[1]]
-    return np.append(merged, np.nan)[codes], tuple(spellings.iloc[commonest].tolist())
+def floats(array: pa.Array) -> np.ndarray:
+    """Arrow's cast is correctly rounded, so text gives the very floats that were saved."""
+    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-def categorise_numbers(values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Do as `categorise` does, for labels that are numbers."""
-    codes, distinct = pd.factorize(values, sort=True)
-    return np.where(codes < 0, np.nan, codes), tuple(str(label).removesuffix(".0") for label in distinct)
+def contains(text: pa.Array, pattern: str) -> np.ndarray:
+    return flags(pc.match_substring_regex(text, pattern))
 
 
-def mostly_read(text: pd.Series, read: np.ndarray) -> bool:
-    """Tell whether the cells that could not be read are strays, rather than a sign of a column of labels."""
-    count = int(read.sum())
-    if count in (0, text.count()):
-        return count > 0
-    unread = strays(text, read)
-    return len(unread) * 9 <= count or (unread.nunique() <= 3 and text[read].nunique() > 10)
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return contains(text, f"^(?:{pattern})$")
 
 
-def strays(text: pd.Series, read: np.ndarray) -> pd.Series:
-    """Return the cells that say something and could not be read."""
-    unread = text[~read].dropna().astype("str")
-    return unread[~unread.isin(PLACEHOLDERS)]
+def only(text: pa.Array, pattern: str) -> pa.Array:
+    """Return the text with nulls where it does not match."""
+    return pc.if_else(matches(text, pattern), text, NULL)
+
+
+def normalised(text: pa.Array) -> pa.Array:
+    """Spell compatible characters alike, such as all kinds of space and full-width digits."""
+    if flags(pc.string_is_ascii(text)).all():
+        return text
+    return pa.array([unicodedata.normalize("NFKC", each) for each in text.to_pylist()], TEXT)

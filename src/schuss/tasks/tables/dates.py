@@ -1,13 +1,15 @@
 """Dates in their usual spellings, as days since 1970."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from schuss.errors import InputError
-from schuss.tasks.tables.cells import mostly_read
+from schuss.tasks.tables.cells import Cells, contains
+from schuss.tasks.tables.numerals import Numerals
+from schuss.tasks.tables.table import Notation, Sheet
 
 SHAPE = (
     r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]|[0-9]{4}-[0-9]{2}$|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}"
@@ -25,57 +27,64 @@ ORDERS = {
 }
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 SPREADSHEET_EPOCH = 25_569
+CALENDARS = {"years": 3e3, "serials": 1e5, "%Y%m": 1e7, "%Y%m%d": 1e8, "seconds": 1e11, "milliseconds": np.inf}
+"""The ways of writing a date as a number, each with the size that its numbers stay below."""
 
 
-def read_dates(name: str, columns: Mapping[str, pd.Series], order: str | None) -> dict[str, np.ndarray]:
-    """Return every column that holds dates, with NaN where a cell is not one.
-
-    The columns are read together because those that show whether the day comes first settle it for the rest.
-    """
-    dates, doubtful, shown = {}, {}, set()
-    for column, cells in columns.items():
-        if cells.dtype.kind == "M":
-            dates[column] = _days(pd.to_datetime(cells, utc=True))
-        elif cells.dtype == "str" and mostly_read(cells, cells.str.match(SHAPE).to_numpy(dtype=bool)):
-            readings = {key: _parse(cells, key) for key in ([order] if order else ORDERS)}
-            counts = {key: np.isfinite(days).sum() for key, days in readings.items()}
-            best = max(counts, key=counts.__getitem__)
-            if not mostly_read(cells, np.isfinite(readings[best])):
-                continue
-            dates[column] = readings[best]
-            if len(set(counts.values())) > 1:
-                shown.add(best)
-            elif not order and not np.array_equal(readings["dmy"], readings["mdy"], equal_nan=True):
-                doubtful[column] = readings
-    for column, readings in doubtful.items():
-        if len(shown) != 1:
-            example = columns[column].iloc[np.nanargmax(np.abs(readings["dmy"] - readings["mdy"]))]
-            raise InputError(
-                f'"{example}" in column "{column}" of {name} may have the day or the month first; '
-                "say which with --date-order dmy or --date-order mdy"
-            )
-        dates[column] = readings[next(iter(shown))]
-    return dates
+def read_dates(cells: Cells, order: str | None, forced: bool = False) -> Numerals | None:
+    """Return a column's dates, if it mostly holds them. If `forced`, return them if there are any."""
+    if cells.is_moments:
+        return Numerals(_days(pd.to_datetime(cells.array.to_pandas(), utc=True)), Notation())
+    if not cells.is_text:
+        return None
+    enough = np.any if forced else cells.mostly
+    shaped = contains(cells.spellings, f"^({SHAPE})")
+    if not enough(shaped):
+        return None
+    readings = {key: _parse(cells, shaped, key) for key in ([order] if order else ORDERS)}
+    counts = {key: cells.counts[np.isfinite(days)].sum() for key, days in readings.items()}
+    best = max(counts, key=counts.__getitem__)
+    if not enough(np.isfinite(readings[best])):
+        return None
+    if order or len(set(counts.values())) > 1:
+        return Numerals(cells.spread(readings[best]), Notation(order=best))
+    alike = np.array_equal(readings["dmy"], readings["mdy"], equal_nan=True)
+    return Numerals(cells.spread(readings[best]), Notation(order="" if alike else None))
 
 
-def numbers_as_dates(values: np.ndarray) -> np.ndarray:
-    """Read 2024 as a year, 45322 as a spreadsheet's day, 20240131 as a date and 1706659200 as Unix time."""
-    size = np.nanmedian(values)
-    if size < 3e3:
+def settled_order(sheet: Sheet, column: str, cells: Cells, shown: Collection[str]) -> str:
+    """Choose between day and month first where both fit. `shown` are the orders of the columns that leave no doubt."""
+    if len(shown) == 1:
+        return next(iter(shown))
+    day_first, month_first = (_parse(cells, contains(cells.spellings, f"^({SHAPE})"), order) for order in ORDERS)
+    example = cells.spellings[np.argmax(np.nan_to_num(np.abs(day_first - month_first)))]
+    raise InputError(
+        f'"{example}" in column "{column}" of {sheet.name} may have the day or the month first; '
+        "say which with --date-order dmy or --date-order mdy"
+    )
+
+
+def calendar_of(values: np.ndarray) -> str:
+    """Take 2024 for a year, 45322 for a spreadsheet's day, 20240131 for a date and 1706659200 for Unix time."""
+    known = values[np.isfinite(values)]
+    size = np.median(known) if len(known) else 0
+    return next(name for name, limit in CALENDARS.items() if size < limit)
+
+
+def numbers_as_dates(values: np.ndarray, calendar: str) -> np.ndarray:
+    if calendar == "years":
         return (values - 1970) * 365.2425
-    if size < 1e5:
+    if calendar == "serials":
         return values - SPREADSHEET_EPOCH
-    if size < 1e8:
+    if calendar.startswith("%"):
         digits = pd.Series(values).astype("str").str.removesuffix(".0")
-        return _days(pd.to_datetime(digits, format="%Y%m%d" if size > 1e7 else "%Y%m", errors="coerce", utc=True))
-    return values / (86_400 if size < 1e11 else 86_400_000)
+        return _days(pd.to_datetime(digits, format=calendar, errors="coerce", utc=True))
+    return values / (86_400 if calendar == "seconds" else 86_400_000)
 
 
-def _parse(text: pd.Series, order: str) -> np.ndarray:
-    codes, distinct = text.factorize()
-    days = np.full(len(distinct) + 1, np.nan)  # the last is for the blanks, whose code is -1
-    pending = pd.Series(distinct)
-    pending = pending[pending.str.match(SHAPE)]
+def _parse(cells: Cells, shaped: np.ndarray, order: str) -> np.ndarray:
+    """Return the days of each spelling."""
+    days, pending = np.full(len(shaped), np.nan), cells.spellings.to_pandas()[shaped]
     timed = (f"{day} {clock}" for day, clock in product(ORDERS[order] + CLEAR, CLOCKS))
     for form in ("ISO8601", *ORDERS[order], *CLEAR, *timed, *CLOCKS):
         if pending.empty:
@@ -85,7 +94,7 @@ def _parse(text: pd.Series, order: str) -> np.ndarray:
             parsed = _days(pd.to_datetime(pending, format=form, errors="coerce", utc=True))
             days[pending.index] = parsed
             pending = pending[np.isnan(parsed)]
-    return days[codes]
+    return days
 
 
 def _days(moments: pd.Series) -> np.ndarray:

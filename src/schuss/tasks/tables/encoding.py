@@ -1,16 +1,15 @@
 """A split as arrays for a network. Every statistic comes from the training rows alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from schuss.tasks.tables.encoders import Encoder, OneHot, fit_encoder
 from schuss.tasks.tables.splits import Split
-from schuss.tasks.tables.table import Column, Problem, Table
-
-MAX_LEVELS = 64
-BOUND = 8.0
+from schuss.tasks.tables.table import Kind, Problem, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +32,15 @@ class Encoded:
     problem: Problem
     target_scale: float
     target_shift: float
+    one_hots: tuple[slice, ...] = ()
+    """The features of each category. At most one of them is 1 in a row, and the others are 0."""
 
 
-def encode(table: Table, split: Split) -> Encoded:
-    """Turn the rows of a split into arrays."""
+def encode(table: Table, split: Split, encoders: Sequence[Encoder] = ()) -> Encoded:
+    """Turn the rows of a split into arrays. The `encoders` are `fitted` unless they are given."""
     rows, fit = np.concatenate([split.train, split.validation, split.test]), len(split.train)
-    inputs = [
-        values
-        for column in table.features
-        for values in ENCODERS[column.kind](column.values[rows], fit)
-        if (values[:fit] != values[0]).any()
-    ]
-    x = np.zeros((len(rows), max(len(inputs), 1)), dtype=np.float32)
-    for position, values in enumerate(inputs):
-        x[:, position] = values
+    encoders = encoders or fitted(table, split)
+    x = features(encoders, (column.values[rows] for column in table.features), len(rows))
 
     y, shift, scale = table.target[rows], 0.0, 1.0
     if table.problem == "regression":
@@ -55,62 +49,28 @@ def encode(table: Table, split: Split) -> Encoded:
     cuts = [fit, fit + len(split.validation)]
     train, validation, test = map(Part, np.split(x, cuts), np.split(y.astype(np.float32), cuts))
     outputs = len(table.classes) if table.problem == "multiclass" else 1
-    return Encoded(train, validation, test, outputs, table.problem, scale, shift)
+    one_hots = tuple(span for each, span in zip(encoders, _spans(encoders), strict=True) if isinstance(each, OneHot))
+    return Encoded(train, validation, test, outputs, table.problem, scale, shift, one_hots)
 
 
-def most_inputs(column: Column) -> int:
-    """Return the most features that a column can become."""
-    if column.kind == "category":
-        return min(int(np.nanmax(column.values)) + 2, MAX_LEVELS + 1)
-    return 13 if column.kind == "date" else 1 + int(np.isnan(column.values).any())
+def fitted(table: Table, split: Split) -> list[Encoder]:
+    return [fit_encoder(column.kind, column.values[split.train]) for column in table.features]
 
 
-# Each encoder takes a column's values with the `fit` training rows first, and yields features.
+def features(encoders: Sequence[Encoder], columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
+    """Return [rows, features]. If no column varied in training, there is one feature of zeros."""
+    x = np.zeros((rows, sum(each.width for each in encoders) or 1), dtype=np.float32)
+    for encoder, values, span in zip(encoders, columns, _spans(encoders), strict=True):
+        encoder.write(values, x[:, span])
+    return x
 
 
-def _number(values: np.ndarray, fit: int) -> Iterator[np.ndarray]:
-    blank = np.isnan(values)
-    known = ~blank[:fit]
-    if known.any() and np.ptp(values[:fit][known]):
-        with np.errstate(over="ignore"):
-            tamed = np.where(blank, 0.0, _tamed(values, values[:fit][known]))
-        centred = tamed - tamed[:fit].mean()
-        scale = max(centred[:fit].std(), np.abs(centred[:fit]).max() / (BOUND - 2))
-        yield np.clip(centred / (scale or 1.0), -BOUND, BOUND).astype(np.float32)
-    yield blank
+def _spans(encoders: Sequence[Encoder]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate((each.width for each in encoders), initial=0))]
 
 
-def _tamed(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Centre on the median, keep the bulk linear, and bring skew and far outliers in on a log scale."""
-    low, median, high = np.quantile(known, [0.1, 0.5, 0.9])
-    if low >= 0 and high - median > 4 * (median - low) and high > 0:
-        unit = np.quantile(known[known > 0], 0.1)
-        values = np.arcsinh(values / unit)
-        low, median, high = np.arcsinh(np.array([low, median, high]) / unit)
-    spread = (high - low) / 2.56 or np.median(np.abs(known[known != median] - median))
-    z = np.clip((values - median) / spread, -1e300, 1e300)
-    bulk = np.clip(z, -3, 3)
-    return bulk + np.arcsinh(z - bulk)
+def _by_kind(kind: Kind) -> Any:
+    return lambda values, fit: features([fit_encoder(kind, values[:fit])], [values], len(values)).T
 
 
-def _category(values: np.ndarray, fit: int) -> Iterator[np.ndarray]:
-    codes = np.nan_to_num(values + 1).astype(np.int64)  # a blank is a level like any other
-    counts = np.bincount(codes[:fit])
-    commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
-    levels = np.sort(commonest[counts[commonest] >= (5 if fit >= 100 else 2)])
-    for level in levels:
-        yield codes == level
-    yield ~np.isin(codes, levels)
-
-
-def _date(days: np.ndarray, fit: int) -> Iterator[np.ndarray]:
-    yield from _number(days, fit)
-    for period in (365.2425, 1.0):
-        for wave in (np.sin, np.cos):
-            yield np.nan_to_num(wave(2 * np.pi * (days % period) / period)).astype(np.float32)
-    weekdays = np.floor(days) % 7
-    for weekday in range(7):
-        yield weekdays == weekday
-
-
-ENCODERS = {"number": _number, "category": _category, "date": _date}
+ENCODERS = {kind: _by_kind(kind) for kind in ("category", "date")}

@@ -4,75 +4,99 @@ import re
 from collections.abc import Collection
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from schuss.errors import InputError
-from schuss.tasks.tables.cells import BLANKS, PLACEHOLDERS
+from schuss.tasks.tables.blanks import BLANKS
+from schuss.tasks.tables.cells import PLACEHOLDERS, TEXT, flags, matches
 from schuss.tasks.tables.names import counted, distinct_names, listed, tidy
-from schuss.tasks.tables.table import Sheet
+from schuss.tasks.tables.table import Grid, Sheet
 
 TOP = 30  # rows in which the table must begin
 SAMPLE = 200
-FIGURE = re.compile(r"[-−+($€£¥\s]*[.,]?\d[\d\s.,:/eET+-]*[%)Z]?")
+SPACES = "\\s\u00a0\u2009\u202f"
+FIGURE = f"[-−+($€£¥{SPACES}]*[.,]?[0-9０-９][0-9０-９{SPACES}.,:/eET+-]*[%)Z]?"
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean)( \(.*\))?:?", re.IGNORECASE)
 
+Columns = list[pa.Array]
 
-def find_table(grid: Sheet, header: bool | None, named: Collection[str]) -> Sheet:
+
+def find_table(grid: Grid, header: bool | None, named: Collection[str]) -> Sheet:
     """Return the rows of data under their names, with a note of any other row that held something."""
-    cells = pd.DataFrame({key: column.str.strip() for key, column in grid.cells.items()}, copy=False)
-    present = cells.notna().to_numpy(dtype=bool)
-    filled = present & cells.ne("").to_numpy(dtype=bool)
+    columns = grid.columns
+    filled = np.array(
+        [pc.binary_length(column).to_numpy(zero_copy_only=False) > 0 for column in columns]
+    )  # [columns, rows]
     if not filled.any():
         raise InputError(f"{grid.name} is empty; save the table again")
-    occupied = np.flatnonzero(filled.any(axis=1))
-    if len(occupied) < len(cells):
-        cells, present, filled = cells.iloc[occupied], present[occupied], filled[occupied]
-    sample = cells.head(SAMPLE).to_numpy(dtype=object, na_value="")
+    occupied = np.flatnonzero(filled.any(axis=0))
+    sample = _cells_at(columns, occupied[:SAMPLE])
     names_at, start = _beginning(sample, header, named)
-    end = _end(cells, start)
-    labels = [""] * cells.shape[1] if names_at is None else list(sample[names_at])
+    end = start + _length(columns, occupied[start:], int(np.count_nonzero(sample[start : start + 1])))
+    labels = [""] * len(columns) if names_at is None else list(sample[names_at])
 
     notes = []
-    skipped = [row for row in (*range(start), *range(end, len(cells))) if row != names_at]
-    if skipped:
-        texts = [" ".join(cells.iloc[row].dropna()).strip() for row in skipped]
+    if skipped := [occupied[row] for row in (*range(start), *range(end, len(occupied))) if row != names_at]:
+        texts = [" ".join(filter(None, row)) for row in _cells_at(columns, np.array(skipped))]
         notes.append(f"Skipped {counted(len(skipped), 'row')} around the data: {listed(texts, 3)}.")
     if names_at is None:
         notes.append("There is no header, so columns are named by position (--header says otherwise).")
-    rows = np.arange(start, end)
-    rows = rows[~_repeats(cells.iloc[start:end], labels)]
-    used = filled[rows].any(axis=0)
+    rows = _without_repeats(columns, occupied[start:end], labels)
+    filled = filled.take(rows, axis=1)
+    used = np.asarray(filled.any(axis=1))
     if grid.separator and len(rows):
-        lengths = present[rows].sum(axis=1)
-        usual = int(np.bincount(lengths).argmax())
-        named_width = usual if names_at is None else int(present[names_at].sum())
+        lengths = _fields(columns)
+        usual = int(np.bincount(lengths[rows]).argmax())
+        named_width = usual if names_at is None else int(lengths[occupied[names_at]])
         if named_width == usual - 1 and used[usual - 1]:
             labels = ["", *labels[:-1]]  # R writes no name over its row names
         width = max(usual, named_width)
-        shifted = rows[filled[rows, width:].any(axis=1)]
-        if len(shifted):
+        if len(shifted := rows[filled[width:].any(axis=0)]):
             raise InputError(
-                f"row {cells.index[shifted[0]] + 1:,} of {grid.name} has {present[shifted[0]].sum()} fields "
+                f"row {shifted[0] + 1:,} of {grid.name} has {lengths[shifted[0]]} fields "
                 f"where the others have {width}; quote any value that holds a separator"
             )
-        uneven = rows[lengths != usual]
-        if len(uneven):
+        if len(uneven := rows[lengths[rows] != usual]):
             notes.append(
-                f"{counted(len(uneven), 'row')}, from row {cells.index[uneven[0]] + 1:,} on, lacked the "
+                f"{counted(len(uneven), 'row')}, from row {uneven[0] + 1:,} on, lacked the "
                 f"usual {usual} fields, and were read from the left."
             )
-    keep = used | np.array([bool(label) for label in labels])
-    names = distinct_names(label for label, kept in zip(labels, keep, strict=True) if kept)
-    body = cells.iloc[start:end] if len(rows) == end - start else cells.iloc[rows]
-    table = body.loc[:, keep].set_axis(names, axis="columns").reset_index(drop=True)
-    return Sheet(grid.name, table, grid.separator, tuple(notes))
+    kept = [at for at, label in enumerate(labels) if label or used[at]]
+    names = distinct_names(labels[at] for at in kept)
+    cells = dict(zip(names, _taken([columns[at] for at in kept], rows), strict=True))
+    return Sheet(grid.name, len(rows), cells, grid.separator, tuple(notes), headed=names_at is not None)
+
+
+def _taken(columns: Columns, rows: np.ndarray) -> Columns:
+    """Return those rows, which are in order. Adjacent ones are not copied."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        return [column.slice(rows[0], len(rows)) for column in columns]
+    positions = pa.array(rows)
+    return [column.take(positions) for column in columns]
+
+
+def _cells_at(columns: Columns, rows: np.ndarray) -> np.ndarray:
+    """Return [rows, columns] of strings."""
+    cells = pa.concat_arrays(_taken(columns, rows)).fill_null("")
+    return cells.to_numpy(zero_copy_only=False).reshape(len(columns), len(rows)).T
+
+
+def _fields(columns: Columns) -> np.ndarray:
+    """Count each row's fields."""
+    lengths = np.full(len(columns[0]), len(columns))
+    for column in columns:
+        if column.null_count:
+            lengths -= flags(column.is_null())
+    return lengths
 
 
 def _beginning(sample: np.ndarray, header: bool | None, named: Collection[str]) -> tuple[int | None, int]:
     """Return the header's row, if there is one, and the first row of data."""
     filled = sample != ""
-    figures = np.vectorize(lambda cell: bool(FIGURE.fullmatch(cell)))(sample)
-    words = ~figures & ~np.vectorize((BLANKS | PLACEHOLDERS).__contains__)(sample)
+    cells = pa.array(sample.ravel(), TEXT)
+    figures = matches(cells, FIGURE).reshape(sample.shape)
+    words = ~figures & ~flags(pc.is_in(cells, pa.array(BLANKS | PLACEHOLDERS, TEXT))).reshape(sample.shape)
     numeric = figures.sum(axis=0) > words.sum(axis=0)
     # A row of labels has words over most of the columns of numbers that it reaches.
     labelling = words[:, numeric].sum(axis=1) > figures[:, numeric].sum(axis=1)
@@ -118,24 +142,23 @@ def _stands_apart(rows: np.ndarray, numeric: np.ndarray) -> bool:
     return not numeric.any() and not _recurs(rows, repetitive).any()
 
 
-def _end(cells: pd.DataFrame, start: int) -> int:
-    """Return where the data end, above any totals and footnotes."""
-    end = len(cells)
-    while end > max(start + 1, len(cells) - TOP):
-        row = cells.iloc[end - 1].dropna()
-        row = row[row != ""]
-        label = row.iloc[0]
-        footnote = len(row) == 1 and cells.iloc[start].count() > 2 and not FIGURE.fullmatch(label)
-        if not (footnote or TOTAL.fullmatch(label)) or (cells[row.index[0]].iloc[start:] == label).sum() > 1:
+def _length(columns: Columns, rows: np.ndarray, first_filled: int) -> int:
+    """Count the rows that are data, above any totals and footnotes. The first of them has `first_filled` cells."""
+    length = len(rows)
+    for row in _cells_at(columns, rows[1:][-TOP:])[::-1]:
+        places = np.flatnonzero(row)
+        label = row[places[0]]
+        footnote = len(places) == 1 and first_filled > 2 and not re.fullmatch(FIGURE, label)
+        if not (footnote or TOTAL.fullmatch(label)) or flags(pc.equal(columns[places[0]][rows[0] :], label)).sum() > 1:
             break
-        end -= 1
-    return end
+        length -= 1
+    return length
 
 
-def _repeats(body: pd.DataFrame, labels: list[str]) -> np.ndarray:
-    """Mark the copies of the header that joining files leaves."""
-    repeats = np.ones(len(body), dtype=bool)
-    for (_, column), label in zip(body.items(), labels, strict=True):
+def _without_repeats(columns: Columns, rows: np.ndarray, labels: list[str]) -> np.ndarray:
+    """Leave out the copies of the header that joining files leaves."""
+    repeats = np.ones(len(rows), dtype=bool)
+    for column, label in zip(columns, labels, strict=True):
         if repeats.any():
-            repeats &= (column.fillna("") == label).to_numpy()
-    return repeats
+            repeats &= flags(pc.equal(column, label).fill_null(not label))[rows]
+    return rows[~repeats]

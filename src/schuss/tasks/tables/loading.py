@@ -1,7 +1,7 @@
 """From a source and a user's options to a `Table`."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,18 +9,17 @@ import pandas as pd
 
 from schuss.errors import InputError
 from schuss.tasks.tables import limits
-from schuss.tasks.tables.cells import without_blanks
+from schuss.tasks.tables.blanks import Blanks
+from schuss.tasks.tables.columns import read_columns
 from schuss.tasks.tables.dates import ORDERS
-from schuss.tasks.tables.encoding import most_inputs
-from schuss.tasks.tables.names import counted, find_column, listed
-from schuss.tasks.tables.roles import Reading, judge, read_columns, stray_note
+from schuss.tasks.tables.encoders import most_inputs
+from schuss.tasks.tables.names import Name, Names, counted, find_column, listed, several
+from schuss.tasks.tables.roles import judge
 from schuss.tasks.tables.sources import Source, read_source
 from schuss.tasks.tables.splits import MIN_BLOCKS, duplicate_blocks
 from schuss.tasks.tables.table import Column, Kind, Sheet, Table
 from schuss.tasks.tables.targets import PROBLEMS, giveaways, pose
 
-Name = str | int
-Names = Name | Iterable[Name] | None
 KINDS: dict[str, Kind] = {"--numbers": "number", "--categories": "category", "--dates": "date"}
 
 
@@ -36,6 +35,7 @@ def load_table(
     group: Name | None = None,
     time: Name | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -54,6 +54,7 @@ def load_table(
         group: A column whose equal values stay in the same part of every split.
         time: A column of dates or numbers: train on the earlier rows and test on the later.
         sheet: The workbook's sheet to read.
+        encoding: A text file's encoding, if it is neither Unicode nor Windows-1252.
         header: Whether the file has a row of column names.
         decimal: The decimal mark, "." or ",".
         date_order: "dmy" or "mdy", for dates such as 01/02/2024.
@@ -67,8 +68,8 @@ def load_table(
     _check_choice("--date-order", date_order, ORDERS)
     if group is not None and time is not None:
         raise InputError("--group and --time ask for different splits; give one of them")
-    found = read_source(source, sheet, header, _several(target))
-    _check_rows(found.name, len(found.cells), "row")
+    found = read_source(source, sheet, encoding, header, several(target))
+    _check_rows(found.name, found.rows, "row")
     target = _target_name(found, target)
     uses = _uses(found, {"--ignore": ignore, "--numbers": numbers, "--categories": categories, "--dates": dates})
     group = None if group is None else find_column(found, group, "--group")
@@ -84,27 +85,24 @@ def load_table(
     excluded = {name: "as asked" for name, option in uses.items() if option == "--ignore"}
     if group is not None:
         excluded[group], kinds[group] = "groups the rows", "category"
-    words = _several(missing)
-    cells = {
-        name: without_blanks(column, words)
-        for name, column in found.cells.items()
-        if name not in excluded or name in (group, time)
-    }
-    readings = read_columns(found, cells, kinds, decimal, date_order)
-    readings, no_target = _rows_with(found.name, readings, target, "target")
-    readings, no_time = (readings, []) if time is None else _rows_with(found.name, readings, time, "time")
+    wanted = [name for name in found.cells if name not in excluded or name in (group, time)]
+    columns = read_columns(found, wanted, kinds, Blanks(several(missing)), decimal, date_order)
+    required = {"target": columns[target]} | ({} if time is None else {"time": columns[time]})
+    kept, dropping = _rows_with(found, required)
+    if not kept.all():
+        columns = {name: replace(column, values=column.values[kept]) for name, column in columns.items()}
 
-    posed, y, classes, remarks = pose(target, readings[target], problem)
+    posed, y, classes, remarks = pose(columns[target], problem)
     verdicts = {
-        name: excluded.get(name) or judge(name, readings[name], overruled=name in kinds)
-        for name in found.cells.columns
+        name: excluded.get(name) or judge(columns[name], overruled=name in kinds)
+        for name in found.cells
         if name != target
     }
-    features = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Column)}
-    unread = [stray_note(name, readings[name]) for name in features if readings[name].strays]
+    features = tuple(verdict for verdict in verdicts.values() if isinstance(verdict, Column))
     _check_features(found.name, features, verdicts, len(y))
+    unread = [_stray_note(column) for column in features if column.strays]
     key = group or time
-    blocks = duplicate_blocks(features.values(), len(y)) if key is None else _blocks(key, readings[key])
+    blocks = duplicate_blocks(features, len(y)) if key is None else _blocks(columns[key])
     return Table(
         name=found.name,
         target_name=target,
@@ -115,19 +113,16 @@ def load_table(
             name: verdict.kind if isinstance(verdict, Column) else f"ignored: {verdict}"
             for name, verdict in verdicts.items()
         },
-        notes=(*found.notes, *no_target, *no_time, *remarks, *unread, *giveaways(features, y, posed)),
-        digest=_digest(f"{posed} {time is not None}", features.values(), y, blocks),
-        features=tuple(features.values()),
+        notes=(*found.notes, *dropping, *remarks, *unread, *giveaways(features, y, posed)),
+        digest=_digest(f"{posed} {time is not None}", features, y, blocks),
+        features=features,
         target=y,
         blocks=blocks,
         chronological=time is not None,
+        dropped=np.flatnonzero(~kept),
+        headed=found.headed,
+        target_position=list(found.cells).index(target),
     )
-
-
-def _several(names: Names) -> list[str]:
-    if isinstance(names, Iterable) and not isinstance(names, str):
-        return [str(name).strip() for name in names]
-    return [] if names is None else [str(names).strip()]
 
 
 def _check_choice(option: str, value: str | None, choices: Iterable[str]) -> None:
@@ -144,7 +139,7 @@ def _target_name(sheet: Sheet, wanted: Name | None) -> str:
     if wanted is not None:
         return find_column(sheet, wanted, "--target")
     if sheet.target is None:
-        raise InputError(f"say which column of {sheet.name} to predict with --target: {listed(sheet.cells.columns)}")
+        raise InputError(f"say which column of {sheet.name} to predict with --target: {listed(sheet.cells)}")
     return sheet.target
 
 
@@ -152,39 +147,45 @@ def _uses(sheet: Sheet, options: Mapping[str, Names]) -> dict[str, str]:
     """Return the option that names each column."""
     uses: dict[str, str] = {}
     for option, names in options.items():
-        for name in (find_column(sheet, wanted, option) for wanted in _several(names)):
+        for name in (find_column(sheet, wanted, option) for wanted in several(names)):
             if uses.setdefault(name, option) != option:
                 raise InputError(f'column "{name}" is in both {uses[name]} and {option}; choose one')
     return uses
 
 
-def _rows_with(source: str, readings: dict[str, Reading], name: str, what: str) -> tuple[dict[str, Reading], list[str]]:
-    """Keep the rows that have a value in the named column, with a note of how many do not."""
-    reading = readings[name]
-    if what == "time" and reading.column.kind == "category":
-        raise InputError(f'--time needs dates or numbers, but "{name}" in {source} holds {listed(reading.labels, 3)}')
-    if reading.strays:
-        classes = ", or give --problem multiclass if they are classes" if what == "target" else ""
-        raise InputError(
-            f'the {what} "{name}" in {source} holds {listed(dict.fromkeys(reading.strays), 5)} among its '
-            f"{reading.column.kind}s; list them in --missing to drop those rows{classes}"
-        )
-    keep = ~np.isnan(reading.column.values)
-    if keep.all():
-        return readings, []
-    _check_rows(f'the {what} "{name}" in {source}', int(keep.sum()), "value")
-    kept = {
-        name: replace(reading, column=replace(reading.column, values=reading.column.values[keep]))
-        for name, reading in readings.items()
-    }
-    return kept, [f"Dropped {counted(int((~keep).sum()), 'row')} with no {what}."]
+def _rows_with(sheet: Sheet, required: Mapping[str, Column]) -> tuple[np.ndarray, list[str]]:
+    """Mark the rows that have a value in the target and the time, with notes of how many do not."""
+    kept, notes = np.ones(sheet.rows, dtype=bool), []
+    for what, column in required.items():
+        where = f'"{column.name}" in {sheet.name}'
+        if what == "time" and column.kind == "category":
+            raise InputError(f"--time needs dates or numbers, but {where} holds {listed(column.labels, 3)}")
+        if column.strays:
+            classes = ", or give --problem multiclass if they are classes" if what == "target" else ""
+            raise InputError(
+                f"the {what} {where} holds {listed(column.strays, 5)} among its "
+                f"{column.kind}s; list them in --missing to drop those rows{classes}"
+            )
+        lacking = kept & np.isnan(column.values)
+        if lacking.any():
+            kept &= ~lacking
+            _check_rows(f"the {what} {where}", int(kept.sum()), "value")
+            notes.append(f"Dropped {counted(int(lacking.sum()), 'row')} with no {what}.")
+    return kept, notes
 
 
-def _check_features(source: str, features: Mapping[str, Column], reasons: Mapping[str, object], rows: int) -> None:
+def _stray_note(column: Column) -> str:
+    return (
+        f'Column "{column.name}" holds {column.kind}s, so {counted(sum(column.strays.values()), "other cell")} '
+        f"({listed(column.strays, 3)}) counted as blank; --categories would keep them."
+    )
+
+
+def _check_features(source: str, features: Sequence[Column], reasons: Mapping[str, object], rows: int) -> None:
     if not features:
         why = listed((f"{name}: {reason}" for name, reason in reasons.items()), 10) or "it has only the target"
         raise InputError(f"{source} has no column to predict from ({why}); add one, or see --numbers and --categories")
-    inputs = sum(map(most_inputs, features.values()))
+    inputs = sum(map(most_inputs, features))
     if rows * inputs > limits.MAX_ENCODED_CELLS:
         raise InputError(
             f"{source} would become {rows:,} rows of {inputs:,} inputs, and the limit is "
@@ -192,12 +193,12 @@ def _check_features(source: str, features: Mapping[str, Column], reasons: Mappin
         )
 
 
-def _blocks(name: str, reading: Reading) -> np.ndarray:
+def _blocks(column: Column) -> np.ndarray:
     """Number the groups or moments in order. The rows with no group make one group."""
-    blocks, distinct = pd.factorize(reading.column.values, sort=True, use_na_sentinel=False)
+    blocks, distinct = pd.factorize(column.values, sort=True, use_na_sentinel=False)
     if len(distinct) < MIN_BLOCKS:
         raise InputError(
-            f'column "{name}" has {counted(len(distinct), "different value")}, and splitting by it needs at '
+            f'column "{column.name}" has {counted(len(distinct), "different value")}, and splitting by it needs at '
             f"least {MIN_BLOCKS}; choose a finer column for --group or --time"
         )
     return blocks
@@ -212,5 +213,5 @@ def _digest(problem: str, features: Iterable[Column], target: np.ndarray, blocks
         ("blocks", blocks),
     ):
         digest.update(kind.encode())
-        digest.update(np.where(np.isnan(values), np.inf, values).astype("<f8").tobytes())
+        digest.update(np.where(np.isnan(values), np.inf, values).astype("<f8", copy=False).data)
     return digest.hexdigest()

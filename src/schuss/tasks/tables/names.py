@@ -2,9 +2,20 @@
 
 import unicodedata
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from schuss.errors import InputError, suggestion
 from schuss.tasks.tables.table import Sheet
+
+Name: TypeAlias = str | int
+Names: TypeAlias = Name | Iterable[Name] | None
+
+
+def several(names: Names) -> list[str]:
+    """Return an option that takes one name or several as a list."""
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return [str(name).strip() for name in names]
+    return [] if names is None else [str(names).strip()]
 
 
 def tidy(name: object) -> str:
@@ -26,7 +37,7 @@ def distinct_names(labels: Iterable[object]) -> list[str]:
 
 def find_column(sheet: Sheet, wanted: str | int, option: str) -> str:
     """Return the column with that name, else with that name in another case, else at that position."""
-    names, name = list(sheet.cells.columns), tidy(wanted)
+    names, name = list(sheet.cells), tidy(wanted)
     if name in names:
         return name
     alike = [other for other in names if other.casefold() == name.casefold()]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from schuss.errors import InputError, suggestion
-from schuss.tasks.tables.files import read_delimited, read_parquet, read_workbook
+from schuss.tasks.tables.delimited import read_delimited
+from schuss.tasks.tables.files import read_parquet, read_workbook
 from schuss.tasks.tables.layout import find_table
 from schuss.tasks.tables.limits import check_size
 from schuss.tasks.tables.names import distinct_names
@@ -21,7 +23,9 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
 
 
-def read_source(source: Source, sheet: str | None, header: bool | None, named: Collection[str]) -> Sheet:
+def read_source(
+    source: Source, sheet: str | None, encoding: str | None, header: bool | None, named: Collection[str]
+) -> Sheet:
     """Read `source`. `named` are the column names that the user gave, which help to find a file's header."""
     is_path = isinstance(source, str | os.PathLike)
     if sheet is not None and not (is_path and Path(str(source)).suffix.lower() in WORKBOOKS):
@@ -38,7 +42,7 @@ def read_source(source: Source, sheet: str | None, header: bool | None, named: C
     if source in BUILT_IN and not path.is_file():
         return _built_in(str(source))
     try:
-        return _from_file(path, sheet, header, named)
+        return _from_file(path, sheet, encoding, header, named)
     except FileNotFoundError:
         beside = [str(other) for other in path.parent.glob("*")]
         raise InputError(f'no file "{source}"{suggestion(str(path), [*beside, *BUILT_IN])}') from None
@@ -46,23 +50,27 @@ def read_source(source: Source, sheet: str | None, header: bool | None, named: C
         raise InputError(f'cannot read "{source}": {error.strerror or error}') from None
 
 
-def _from_file(path: Path, sheet: str | None, header: bool | None, named: Collection[str]) -> Sheet:
+def _from_file(
+    path: Path, sheet: str | None, encoding: str | None, header: bool | None, named: Collection[str]
+) -> Sheet:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         return _from_frame(path.name, read_parquet(path))
-    grid = read_workbook(path, sheet) if suffix in WORKBOOKS else read_delimited(path)
+    grid = read_workbook(path, sheet) if suffix in WORKBOOKS else read_delimited(path, encoding)
     return find_table(grid, header, named)
 
 
 def _from_frame(name: str, frame: pd.DataFrame) -> Sheet:
     check_size(name, *frame.shape)
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    cells = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
-    return Sheet(name, cells.set_axis(distinct_names(cells.columns), axis="columns"))
+    columns = [*((level, frame.index.get_level_values(level).to_series()) for level in levels), *frame.items()]
+    names = distinct_names(label for label, _ in columns)
+    cells = {name: column for name, (_, column) in zip(names, columns, strict=True)}
+    return Sheet(name, len(frame), cells, headed=any(label != "" for label in frame.columns))
 
 
 def _from_pair(name: str, x: Any, y: Any) -> Sheet:
-    features, target = _as_frame("X", x), _as_frame("y", y)
+    features, target = as_frame("X", x), as_frame("y", y)
     if target.shape != (len(features), 1):
         raise InputError(
             f"X has {len(features):,} rows and y has shape {target.shape}; give one target value for each row"
@@ -77,14 +85,13 @@ def _from_pair(name: str, x: Any, y: Any) -> Sheet:
             "X and y have the same index labels in different orders; pass y.loc[X.index] to pair the rows "
             "by label, or y.to_numpy() to pair them by position"
         )
-    cells = _from_frame(name, features).cells
-    label = target.columns[0]
-    names = distinct_names([*cells.columns, label if isinstance(label, str) and label else "y"])
-    cells = pd.concat([cells, target.reset_index(drop=True)], axis="columns").set_axis(names, axis="columns")
-    return Sheet(name, cells, target=names[-1])
+    found, label = _from_frame(name, features), target.columns[0]
+    target_name = distinct_names([*found.cells, label if isinstance(label, str) and label else "y"])[-1]
+    return replace(found, cells=found.cells | {target_name: target.iloc[:, 0]}, target=target_name)
 
 
-def _as_frame(name: str, values: Any) -> pd.DataFrame:
+def as_frame(name: str, values: Any) -> pd.DataFrame:
+    """Return arrays, lists and other libraries' frames as a DataFrame. Columns without names are named ""."""
     if hasattr(values, "toarray"):
         check_size(name, values.shape[0], values.shape[-1])
         values = values.toarray()

@@ -1,13 +1,26 @@
 """A table as it was found (`Sheet`) and as it was understood (`Table`)."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 Problem = Literal["binary", "multiclass", "regression"]
 Kind = Literal["number", "category", "date"]
+Matching = Literal["text", "answers", "numbers"]
+Raw: TypeAlias = pd.Series | pa.Array
+"""A DataFrame's column, or a file's trimmed text."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Every row of a file, as columns of trimmed text. The fields that a short row lacks are null."""
+
+    name: str
+    columns: list[pa.Array]
+    separator: str = ""  # of delimited text only: a hint at the decimal mark
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,18 +28,35 @@ class Sheet:
     """Named columns whose cells have not been interpreted."""
 
     name: str
-    cells: pd.DataFrame
-    separator: str = ""  # of delimited text only: a hint at the decimal mark
+    rows: int
+    cells: dict[str, Raw]
+    separator: str = ""
     notes: tuple[str, ...] = ()
     target: str | None = None  # where the source itself says which column that is
+    headed: bool = True  # whether the names are the source's own, and not positions
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a column is written. A mark or an order is "" if no cell depends on it, and None while it is in doubt."""
+
+    mark: str | None = ""
+    order: str | None = ""
+    unit: str = ""  # a currency, a unit or both
+    calendar: str = ""  # of dates that are written as numbers
+    matching: Matching = "text"  # which spellings of a category are the same
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
     """Numbers, category codes, or dates in days since 1970: always float64, with NaN for a blank."""
 
+    name: str
     kind: Kind
     values: np.ndarray
+    notation: Notation = Notation()
+    labels: tuple[str, ...] = ()  # by code
+    strays: dict[str, int] = field(default_factory=dict)  # how often each cell occurs that did not fit the kind
 
 
 @dataclass(frozen=True)
@@ -45,3 +75,6 @@ class Table:
     target: np.ndarray = field(repr=False, compare=False)  # class indices, or float64 values
     blocks: np.ndarray = field(repr=False, compare=False)  # rows with the same number are never parted
     chronological: bool  # whether the blocks are moments, numbered in order of time
+    dropped: np.ndarray = field(repr=False, compare=False)  # the source's rows that had no target or no time
+    headed: bool
+    target_position: int  # among the source's columns, from 0

@@ -1,15 +1,14 @@
 """The target: which kind of problem it poses, and which columns give it away."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from schuss.errors import InputError
-from schuss.tasks.tables.cells import categorise_numbers
+from schuss.tasks.tables.labels import categorise_numbers
 from schuss.tasks.tables.limits import MAX_CLASSES
 from schuss.tasks.tables.names import counted, listed
-from schuss.tasks.tables.roles import Reading
 from schuss.tasks.tables.table import Column, Problem
 
 PROBLEMS = ("binary", "multiclass", "regression")
@@ -17,18 +16,18 @@ FEW_VALUES = 20
 RARE = 3  # a class with fewer rows cannot be in all three parts of a split
 
 
-def pose(name: str, reading: Reading, asked: str | None) -> tuple[Problem, np.ndarray, tuple[str, ...], list[str]]:
+def pose(column: Column, asked: str | None) -> tuple[Problem, np.ndarray, tuple[str, ...], list[str]]:
     """Return the problem, each row's target, the classes and any notes, for a target without blanks."""
-    values, notes = reading.column.values, []
-    where = f'the target "{name}"'
-    if reading.column.kind == "date":
+    values, notes = column.values, []
+    where = f'the target "{column.name}"'
+    if column.kind == "date":
         raise InputError(f"{where} holds dates; predict a number or a class, such as the days between two dates")
-    codes, classes = np.unique(values, return_inverse=True)[1], reading.labels
+    codes, classes = np.unique(values, return_inverse=True)[1], column.labels
     counts = np.bincount(codes)
     if len(counts) == 1:
         only = classes[int(values[0])] if classes else f"{values[0]:g}"
         raise InputError(f'{where} is "{only}" in every row, so there is nothing to predict; check --target')
-    if reading.column.kind == "number":
+    if column.kind == "number":
         whole = bool((values == np.round(values)).all())
         few = len(counts) == 2 or (whole and len(counts) <= min(FEW_VALUES, len(values) / 5))
         if asked is None and whole and 2 < len(counts) <= 5 * FEW_VALUES:
@@ -63,7 +62,7 @@ def pose(name: str, reading: Reading, asked: str | None) -> tuple[Problem, np.nd
     return problem, codes, classes, notes
 
 
-def giveaways(features: Mapping[str, Column], target: np.ndarray, problem: Problem) -> list[str]:
+def giveaways(features: Iterable[Column], target: np.ndarray, problem: Problem) -> list[str]:
     """Point out the columns that all but determine the target: rows that they sort together share it."""
     rows = np.random.default_rng(0).permutation(len(target))[:20_000]
     y = target[rows]
@@ -75,11 +74,11 @@ def giveaways(features: Mapping[str, Column], target: np.ndarray, problem: Probl
         by_chance = len(y) * (1 - shares @ shares)
         allowed = min(np.count_nonzero(shares) - 1 + 0.02 * by_chance, 0.2 * by_chance)
     notes = []
-    for name, column in features.items():
+    for column in features:
         steps = np.diff(y[np.argsort(column.values[rows], kind="stable")])
         if (np.square(steps).sum() if problem == "regression" else np.count_nonzero(steps)) < allowed:
             notes.append(
-                f'Column "{name}" all but gives the target away. If it is not known at the time of '
+                f'Column "{column.name}" all but gives the target away. If it is not known at the time of '
                 "prediction, leave it out with --ignore."
             )
     return notes
