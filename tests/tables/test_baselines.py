@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_squared_error
 from threadpoolctl import threadpool_info
 
-from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_outputs
+from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_outputs, draw_split, encode, load_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 PROBLEMS = ["binary", "multiclass", "regression"]
@@ -30,6 +30,12 @@ def score(data, outputs):
     return log_loss(data.test.y, expit(outputs) if data.problem == "binary" else softmax(outputs, axis=1))
 
 
+def linear_score(data, penalty):
+    model = Ridge(penalty) if data.problem == "regression" else LogisticRegression(C=1 / penalty, max_iter=1000)
+    model.fit(data.train.x, data.train.y)
+    return score(data, (model.predict if data.problem == "regression" else model.decision_function)(data.test.x))
+
+
 def scores(data):
     return {name: score(data, outputs) for name, outputs in baseline_outputs(data, 0).items()}
 
@@ -46,9 +52,7 @@ def test_the_constant_is_the_training_mean(problem):
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_the_linear_model_scores_as_scikit_learns_does(problem):
     data = simulate(problem, lambda x: x[:, 0] - x[:, 1])
-    model = (Ridge() if problem == "regression" else LogisticRegression()).fit(data.train.x, data.train.y)
-    outputs = (model.predict if problem == "regression" else model.decision_function)(data.test.x)
-    assert scores(data)["linear"] == pytest.approx(score(data, outputs), rel=0.02)
+    assert scores(data)["linear"] == pytest.approx(linear_score(data, 1), rel=0.02)
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
@@ -77,6 +81,21 @@ def test_classes_absent_from_training_get_small_finite_outputs(present):
         assert (outputs.shape, outputs.dtype) == ((400, 3), np.float64)
         assert np.isfinite(outputs).all()
         assert softmax(outputs, axis=1)[:, present].sum(axis=1).mean() > 0.97
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_many_categories_lose_nothing_by_being_read_as_such(problem):
+    """The trees get one feature for a category, and the linear model a sparse matrix."""
+    rng = np.random.default_rng(0)
+    codes = rng.integers(30, size=(3000, 9))
+    y = rng.normal(size=30)[codes[:, 0]] + rng.normal(size=3000) / 2
+    y = y if problem == "regression" else np.digitize(y, [0] if problem == "binary" else [-0.5, 0.5])
+    table = load_table((codes, y), categories=range(1, 10))
+    data = encode(table, draw_split(table, 0, 0))
+    found, on_one_hots = scores(data), scores(replace(data, one_hots=()))
+    assert found["boosting"] != on_one_hots["boosting"]
+    assert found["boosting"] < 1.05 * on_one_hots["boosting"] < 0.8 * found["constant"]
+    assert any(found["linear"] == pytest.approx(linear_score(data, penalty), rel=0.01) for penalty in (0.1, 1, 10))
 
 
 def test_threads_agree_and_leave_the_limits_as_they_were():
