@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import schuss
 from schuss.engines.pytorch import updates
+from schuss.engines.pytorch.graphs import can_replay
 from schuss.engines.pytorch.objective import Objective, Recipe
 from schuss.engines.pytorch.stack import Stack
 from schuss.engines.training import Training
@@ -147,15 +148,25 @@ class Moody(nn.Module):
             self.mean = 0.9 * self.mean + 0.1 * x.detach().mean()
         if self.mood == "waits":
             return x / x.abs().max().item()
+        if self.mood == "queries" and x.is_cuda:
+            torch.cuda.current_stream().query()  # this spoils a capture, and nothing warns of it
         return x * random.random() if self.mood == "draws" else x
 
 
-@needs_gpu
-@pytest.mark.parametrize("mood", ["calm", "counts", "rebinds", "waits", "draws"])
+@pytest.mark.parametrize("mood", ["calm", "counts", "rebinds", "draws"])
 def test_a_model_whose_python_matters_is_never_replayed(mood):
-    runner = runner_for(Task(lambda: mlp(Moody(mood)), functional.cross_entropy, (X, Y)), device="cuda")
-    assert runner.plan.workload.recipe.replayed == (mood == "calm")
-    assert runner.run([run_of("adam", 0.01)])[0].error is None
+    recipe = Recipe(lambda: mlp(nn.BatchNorm1d(12), Moody(mood)), functional.cross_entropy)
+    assert can_replay(Objective(recipe, torch.device("cpu")), (X, Y)) == (mood == "calm")
+
+
+@needs_gpu
+@pytest.mark.parametrize("mood", ["waits", "queries"])
+def test_a_model_that_cannot_be_captured_trains_all_the_same(mood):
+    task, run = Task(lambda: mlp(Moody(mood)), functional.cross_entropy, (X, Y)), run_of("adam", 0.01)
+    found, expected = (runner_for(task, device=device).run([run])[0] for device in ("cuda", "cpu"))
+    assert found.error is None
+    assert found.test_score == pytest.approx(expected.test_score, rel=1e-3)
+    assert torch.rand(100, device="cuda").std() > 0
 
 
 @needs_gpu

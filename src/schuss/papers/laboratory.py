@@ -13,8 +13,8 @@ from typing import Any
 import joblib
 
 from schuss.engines.training import Training
-from schuss.errors import InputError, TaskError
-from schuss.options import LIMITS, optional_number, whole_number
+from schuss.errors import TaskError
+from schuss.options import optional_number, whole_number
 from schuss.papers.records import Measurement
 from schuss.report.console import progress_bar, speaker
 from schuss.rules.rule import Rule
@@ -39,11 +39,8 @@ class Options:
     progress: bool = True
 
     def __post_init__(self) -> None:
-        low, high = LIMITS["seeds"]
-        if self.runs is not None and not (type(self.runs) is int and low <= self.runs <= high):
-            raise InputError(f"--runs takes whole numbers from {low} to {high:,}, not {self.runs!r}")
         whole_number("seed", self.seed)
-        for name in ("epochs", "jobs"):
+        for name in ("runs", "epochs", "jobs"):
             optional_number(name, getattr(self, name))
 
     def command(self, *words: str, **own: Any) -> str:

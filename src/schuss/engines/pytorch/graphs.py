@@ -2,9 +2,10 @@
 
 import gc
 import random
+import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from schuss.engines.pytorch.examples import arrays_of, mapped
 from schuss.engines.pytorch.objective import Objective
 from schuss.tasks.fingerprints import Fingerprint
 
-_WARM_UPS = 2  # plain calls, in which libraries compile kernels and choose algorithms
 _MOST_GRAPHS = 8  # batches that are padded to ever new lengths would fill the memory
 
 
@@ -25,7 +25,7 @@ class _Graph(NamedTuple):
 
 
 class Graphs:
-    """Replays the functions that it has often enough been asked to call on the same shapes.
+    """Replays a function from its third call on the same shapes, unless it waits for the GPU.
 
     Whatever else a function reads must stay where it is. What it returns is overwritten by the next call.
     """
@@ -42,17 +42,38 @@ class Graphs:
         key = (function.__name__, flags, *(tensor.shape for tensor in inputs))
         if key not in self._graphs:
             self._calls[key] += 1
-            if self._calls[key] <= _WARM_UPS or len(self._graphs) == _MOST_GRAPHS:
+            if self._calls[key] == 2:  # in the first call, libraries wait while they compile and choose kernels
+                with self._watching():
+                    return function(batch, *flags)
+            if self._calls[key] == 1 or len(self._graphs) == _MOST_GRAPHS or not self._add(key, function, batch, flags):
                 return function(batch, *flags)
-            own = mapped(torch.clone, batch)
-            with _capture(self._pool) as graph:
-                self._graphs[key] = _Graph(graph, arrays_of(own), function(own, *flags))
-            self._pool = graph.pool()
         graph, own, outputs = self._graphs[key]
         if inputs:
             torch._foreach_copy_(own, inputs)
         graph.replay()
         return outputs
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        with warnings.catch_warnings(record=True) as caught, ExitStack() as undo:
+            warnings.simplefilter("always")
+            undo.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())
+            torch.cuda.set_sync_debug_mode("warn")
+            yield
+        self._enabled = not any("synchronizing CUDA operation" in str(each.message) for each in caught)
+
+    def _add(self, key: Hashable, function: Callable[..., Any], batch: Any, flags: Any) -> bool:
+        own = mapped(torch.clone, batch)
+        try:
+            with _capture(self._pool) as graph:
+                outputs = function(own, *flags)
+        except RuntimeError:  # nothing has run, so the plain call can follow
+            self._enabled = False
+            with _capture():  # only a capture that ends well releases the random generator
+                torch.zeros(1, device="cuda")
+            return False
+        self._graphs[key], self._pool = _Graph(graph, arrays_of(own), outputs), graph.pool()
+        return True
 
 
 @contextmanager
@@ -68,40 +89,19 @@ def _capture(pool: Any = None) -> Iterator[Any]:
 
 
 def can_replay(objective: Objective, batch: Any) -> bool:
-    """Whether a step leaves all of Python as it was, and never waits for the GPU.
+    """Whether a step leaves all of Python as it was.
 
     A replay runs no Python, so it would freeze a model that counts its calls or draws from `random`.
     """
 
-    def step() -> None:
-        objective.zero_grad()
+    def python_after_step() -> tuple[str, list[int]]:
         objective.train()(batch)[0].backward()
         with torch.no_grad():
             objective.eval()(batch)
-
-    def python() -> str:
-        generators = torch.get_rng_state(), np.random.get_state(), random.getstate()
-        return Fingerprint(objective.model, objective.losses, generators).digest
-
-    mode = torch.cuda.get_sync_debug_mode()
-    try:
-        step()
-        checkpoint, buffers, before = objective.checkpoint(), list(objective.buffers()), python()
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            step()
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
         objective.restore(checkpoint)
-        if python() != before or list(map(id, buffers)) != list(map(id, objective.buffers())):
-            return False
-    except Exception:
-        return False
-    try:
-        with _capture():
-            step()
-    except Exception:
-        with _capture():  # only a capture that ends well releases the random generator
-            torch.zeros(1, device="cuda")
-        return False
-    return True
+        buffers.extend(objective.buffers())  # alive, so that a new one cannot get an old one's id
+        generators = torch.get_rng_state(), np.random.get_state(), random.getstate()
+        return Fingerprint(objective.model, objective.losses, generators).digest, list(map(id, objective.buffers()))
+
+    checkpoint, buffers = objective.checkpoint(), list[torch.Tensor]()
+    return python_after_step() == python_after_step()

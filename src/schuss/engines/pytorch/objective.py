@@ -69,7 +69,7 @@ class Objective(nn.Module):
         for name, parameter in self.trained().items():
             parameter.data.copy_(checkpoint[name])  # cuDNN wants a recurrent layer's weights to stay side by side
         for name, buffer in self.named_buffers():
-            buffer.data = checkpoint.get(name, buffer.data)
+            buffer.data = checkpoint.get(name, buffer.data).clone()
 
     def loss(self, outputs: Any, target: Any) -> Tensor:
         if self.recipe.head != "custom" or not isinstance(outputs, Tensor) or not outputs.is_cuda:

@@ -200,8 +200,8 @@ def plan_for(task: Task, name: str, metric: str | None, seed: int, device_name: 
         scoring = scoring_for(workload, metric or task.metric)
         with blaming("model"):
             sizes = measure(workload)
+            replayed = device.type == "cuda" and can_replay(workload.build(0, device), workload.example(device))
         stackable = sizes.stack_size(1, device) > 1 and can_stack(workload, device)
-        replayed = device.type == "cuda" and can_replay(workload.build(0, device), workload.example(device))
     recipe = replace(workload.recipe, own_masks=device == CPU and not stackable, replayed=replayed)
     workload = replace(workload, recipe=recipe)
     fingerprint.add(scoring.name, device.type)
