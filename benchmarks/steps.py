@@ -1,6 +1,6 @@
 """The time of a whole `optimizer.step()` on the CPU, for every rule, beside its fastest peers.
 
-    python benchmarks/steps.py [MODEL ...]
+    python benchmarks/steps.py [MODEL ...] [first-step] [RULE ...]
 
 The first run waits many minutes for HeavyBall and torch.compile, which then keep their kernels.
 """
@@ -110,9 +110,9 @@ def step_times(makers, shapes):
     return best
 
 
-def compare(model, targets):
+def compare(model, names, targets):
     shapes, is_small = MODELS[model], model in ("12-tensors", "80-thousand")
-    for name in CATALOGUE:
+    for name in names:
         # PyTorch's Muon takes only matrices, so all are timed on the model's matrices alone.
         own = [(s[0], torch.Size(s[1:]).numel()) for s in shapes if len(s) > 1] if name == "muon" else shapes
         peers = PEERS.get(name, {})
@@ -145,17 +145,18 @@ def first_step(module):
         return float(subprocess.check_output([sys.executable, "-c", code], env=os.environ | caches))
 
 
-def main(parts):
+def main(words):
     warnings.simplefilter("ignore")
     targets = Targets()
-    for part in parts:
+    names = [word for word in words if word in CATALOGUE] or CATALOGUE
+    for part in [word for word in words if word not in CATALOGUE] or [*MODELS, "first-step"]:
         if part == "first-step":
             ours, theirs = first_step("schuss.optim"), first_step("heavyball")
             targets.at_most(f"the first step, {ours:.2f} s, of HeavyBall's {theirs:.1f} s", ours / theirs, 0.1)
         else:
-            compare(part, targets)
+            compare(part, names, targets)
     targets.finish()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*MODELS, "first-step"])
+    main(sys.argv[1:])

@@ -76,7 +76,7 @@ def test_later_processes_load_the_kernel_and_none_needs_a_compiler_or_numba_s_th
     first = run(code, **environment)
     files = sorted(tmp_path.rglob("*.nb?"))
     second = run(code, "schuss.optim, torch", **environment)
-    assert first.count("data saved") == second.count("data loaded") == 3
+    assert first.count("data saved") == second.count("data loaded") == 4
     assert sorted(tmp_path.rglob("*.nb?")) == files
 
 

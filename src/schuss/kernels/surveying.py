@@ -4,7 +4,8 @@ Asking a tensor for its address, dtype, device, shape and strides in Python take
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -28,6 +29,7 @@ _HEAD = 3  # words before a layout's shape and strides: its type, its device, an
 
 _describe = by_address(types.int32(types.int64, types.int64))
 _item: Any = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
+_length: Any = types.ExternalFunction("PyList_Size", types.int64(types.int64))
 _type_of: Any = types.ExternalFunction("PyObject_Type", types.int64(types.int64))
 _release: Any = types.ExternalFunction("Py_DecRef", types.void(types.int64))
 _clear_error: Any = types.ExternalFunction("PyErr_Clear", types.void())
@@ -64,11 +66,27 @@ def _survey(job: int, tensors: int) -> int:
     return missed
 
 
+def _same_items(one: int, other: int) -> int:
+    if _length(one) != _length(other):
+        return 0
+    for at in range(_length(one)):
+        if _item(one, at) != _item(other, at):
+            return 0
+    return 1
+
+
 @once
-def _surveyor() -> tuple[Any, Any]:
-    """The function is called with the interpreter's lock held. It is returned too, to keep its code alive."""
-    function = c_function(_survey, types.int64(types.int64, types.int64))
-    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(function.address), function
+def _holding_the_lock(function: Any, first: Any) -> Any:
+    """Compile a function of a word or a list, and a list. It may use Python's objects."""
+    code = c_function(function, types.int64(types.int64, types.int64))
+    call = ctypes.PYFUNCTYPE(ctypes.c_int64, first, ctypes.py_object)(code.address)
+    call.code = code  # type: ignore[attr-defined]
+    return call
+
+
+def identity_check(objects: list[Any]) -> Callable[[list[Any]], int]:
+    """Return a function that tells whether a list holds these very objects. `==` would compare tensors' values."""
+    return partial(_holding_the_lock(_same_items, ctypes.py_object), objects)
 
 
 def _describer(interface: Any) -> int:
@@ -91,7 +109,10 @@ class Survey:
         self.addresses = np.zeros(len(models), np.int64)
         arrays = map(address, (self._found, self._layouts, self._starts, self.addresses))
         self._words = (ctypes.c_int64 * 8)(_describer(interface), id(None), *arrays, len(models), _LEARN)
-        self._job, self._call = ctypes.c_void_p(ctypes.addressof(self._words)), _surveyor()[0]
+        self._job, self._call = (
+            ctypes.c_void_p(ctypes.addressof(self._words)),
+            _holding_the_lock(_survey, ctypes.c_void_p),
+        )
         self.misses(list(models))
         self._words[_MODE] = _PINNED if pinned else _LOCATE
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from gc import get_referents
 from itertools import compress, pairwise
-from operator import is_, itemgetter
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from schuss.errors import InputError
 from schuss.kernels.sharing import ABSENT
-from schuss.kernels.surveying import UNLIKE
+from schuss.kernels.surveying import UNLIKE, identity_check
 from schuss.optim import replay, sparse
 from schuss.optim.groups import GroupSettings
 from schuss.optim.steps import Backend, KernelStep, backend_for
@@ -48,7 +48,8 @@ class Plan:
         self.tensors = [track(p, state[p], owners[p]) for p in self.parameters]
         self.backends = [backend_for(tracked, forced) for tracked in self.tensors]
         self.kernels = KernelStep(self.tensors, self.backends)
-        self.forced, self.threads, self.objects = forced, torch.get_num_threads(), _objects(groups, state)
+        self.forced, self.threads = forced, torch.get_num_threads()
+        self.has_objects = identity_check(_objects(groups, state))
         kept = (state[p][name] for p, each in zip(self.parameters, self.tensors, strict=True) for name in each.state)
         self.pinned = [*self.parameters, *kept]
         self.pins = survey_of(self.pinned, pinned=True)
@@ -62,10 +63,8 @@ class Plan:
 
     def fits(self, groups: Sequence[dict[str, Any]], state: dict[Tensor, Any], forced: Backend | None) -> bool:
         """Whether nothing has changed but gradients and numbers. On small models this is most of a step."""
-        objects = _objects(groups, state)
         return (
-            len(objects) == len(self.objects)
-            and all(map(is_, objects, self.objects))
+            self.has_objects(_objects(groups, state)) == 1
             and all(map(GroupSettings.refresh, self.settings))
             and forced == self.forced
             and torch.get_num_threads() == self.threads
