@@ -21,9 +21,9 @@ from schuss.rules.rule import Rule
 from schuss.rules.spaces import Point
 from schuss.study.execution import local_executor
 from schuss.study.ledger import Ledger
-from schuss.study.protocol import derive_seed
 from schuss.study.runners import Runner
 from schuss.study.runs import Outcome, Run
+from schuss.study.seeds import derive_seed
 from schuss.study.store import Store, study_folder, usual_folder
 
 

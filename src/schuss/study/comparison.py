@@ -16,10 +16,10 @@ from schuss.study.budget import Plan
 from schuss.study.field import Entry
 from schuss.study.ledger import Ledger
 from schuss.study.profiles import profile, target_loss
-from schuss.study.protocol import derive_seed
 from schuss.study.records import Failure, Finalist, Profile, SplitResult, Study, Trial
 from schuss.study.runs import Outcome, Run
 from schuss.study.search import Search, ranked
+from schuss.study.seeds import derive_seed
 from schuss.study.selection import robust_choice
 
 REFERENCE = Entry("adam", find("adam"))

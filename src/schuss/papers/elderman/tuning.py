@@ -12,10 +12,10 @@ from schuss.papers.elderman.experiments import Experiment, Length
 from schuss.papers.laboratory import Bench, to_the_end
 from schuss.rules.spaces import Point
 from schuss.study.field import Entry
-from schuss.study.protocol import derive_seed
 from schuss.study.records import Trial
 from schuss.study.runs import Outcome, Run
 from schuss.study.search import Search, ranked
+from schuss.study.seeds import derive_seed
 from schuss.tasks.images.catalogue import BATCH_SIZE
 
 

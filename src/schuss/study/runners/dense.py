@@ -14,10 +14,10 @@ from schuss.engines.third_party import ThirdParty
 from schuss.engines.training import Trained
 from schuss.study.about import About, Cost
 from schuss.study.metrics import METRICS, is_constant, selection_losses
-from schuss.study.protocol import derive_seed
 from schuss.study.runners.outcomes import failed, final_outcome, finite_or, trial_outcome
 from schuss.study.runners.workers import Workers
 from schuss.study.runs import Outcome, Run
+from schuss.study.seeds import derive_seed
 from schuss.tasks.networks import Dense, Layers
 from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_outputs
 from schuss.tasks.tracebacks import described
