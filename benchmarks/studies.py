@@ -92,7 +92,7 @@ def shapes(targets):
     effects = random.normal(size=(100, 40))[np.arange(100), levels].sum(axis=1)
     tables = {
         "100 columns of 40 categories": (pd.DataFrame(levels).astype("category"), effects > 0),
-        "300 classes": (x := random.normal(size=(6000, 30)), (x[:, 0].argsort().argsort() // 20).astype(str)),
+        "300 classes": (x := random.normal(size=(6000, 30)), [f"c{n // 20}" for n in x[:, 0].argsort().argsort()]),
     }
     compare("iris", trials=1, splits=2, epochs=1)
     for what, table in tables.items():

@@ -15,7 +15,7 @@ from schuss.kernels.surveying import UNLIKE, identity_check
 from schuss.optim import replay, sparse
 from schuss.optim.groups import GroupSettings
 from schuss.optim.steps import Backend, KernelStep, backend_for
-from schuss.optim.surveys import survey_of
+from schuss.optim.surveys import survey_of, watch_over
 from schuss.optim.tensors import arranged, is_dense, is_like, recording_for, track
 from schuss.rules.rule import Rule
 
@@ -51,9 +51,8 @@ class Plan:
         self.forced, self.threads = forced, torch.get_num_threads()
         self.has_objects = identity_check(_objects(groups, state))
         kept = (state[p][name] for p, each in zip(self.parameters, self.tensors, strict=True) for name in each.state)
-        self.pinned = [*self.parameters, *kept]
-        self.pins = survey_of(self.pinned, pinned=True)
-        self.gradients = survey_of([tracked.weight for tracked in self.tensors], pinned=False)
+        self.has_moved = watch_over(self.parameters, list(kept))
+        self.gradients = survey_of([tracked.weight for tracked in self.tensors])
         for at, (parameter, backend) in enumerate(zip(self.parameters, self.backends, strict=True)):
             # A survey does not see that a view is negated, which only a single number can be without other strides.
             if backend == "plain" or not parameter.ndim:
@@ -68,7 +67,7 @@ class Plan:
             and all(map(GroupSettings.refresh, self.settings))
             and forced == self.forced
             and torch.get_num_threads() == self.threads
-            and not self.pins.misses(self.pinned)
+            and not self.has_moved()
         )
 
     def lacks_a_parameter(self) -> bool:
