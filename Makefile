@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-install lint docs
+.PHONY: demo test test-slow test-install lint docs benchmarks
 
 demo: .venv/with-nothing
 	$(BIN)/schuss compare breast-cancer
@@ -23,6 +23,9 @@ lint: .venv/with-dev
 
 docs: .venv/with-docs
 	$(BIN)/mkdocs build --strict
+
+benchmarks: .venv/with-benchmarks
+	$(BIN)/python benchmarks/run.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -9,7 +9,7 @@ from functools import partial
 from targets import Targets, fastest
 
 PEER = "import torch"
-STATUSES = {"--help": 0, "list": 0, "compare": 2, "compare iris --trials 0": 2}
+STATUSES = {"--help": 0, "list": 0, "compare iris --trials 0": 2, "compare iris --optimizers moun": 2}
 
 
 def python(*arguments, status=0):

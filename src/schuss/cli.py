@@ -4,13 +4,14 @@ import csv
 import json
 import sys
 import time
+from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from schuss.errors import InputError
+from schuss.errors import InputError, visible
 
 if TYPE_CHECKING:
     from schuss.papers import Reproduction
@@ -55,11 +56,26 @@ Device = Annotated[Text, _text("D", "Where a PyTorch model trains (the GPU, if t
 Out = Annotated[Text, _text("DIR", "The study's folder (in schuss-studies). A study in it is resumed.")]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("schuss", version("schuss"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, Option("--version", help="Show the version and exit.", callback=_print_version)] = False,
+) -> None:
+    pass
+
+
 # fmt: off
 @app.command()
 def compare(
     context: typer.Context,
-    source: Annotated[str, Argument(help="A table file, file.py:name for a Task, or a built-in task.")],
+    source: Annotated[str, Argument(metavar="SOURCE", help="A table file, a built-in task, or a Task: file.py:name.")],
     target: Annotated[Text, _text("COLUMN", "The column to predict: its name, or its position from 1.")] = None,
     optimizers: Annotated[Text, _text("NAME,...", "Names, LABEL=NAME, file.py:name, default, thesis, all.")] = None,
     trials: Annotated[Count, _count("Settings tried for each optimizer and split (12); 1 tries the defaults.")] = None,
@@ -92,17 +108,20 @@ def compare(
     missing: Annotated[Text, _text("WORD,...", "Further words that stand for a missing value.")] = None,
 ) -> None:
     # fmt: on
-    """Tune and rank optimizers on a table or a PyTorch model, and recommend one.
+    """Rank tuned optimizers on a table or a model, and recommend one.
 
     The built-in tasks are the tables breast-cancer, diabetes, digits, iris and wine, and the images mnist,
     fashion-mnist and cifar10, each with -linear, -mlp or -cnn.
     """
     started = time.perf_counter()
-    from schuss import api
+    from schuss.study.field import field_of
 
     given: dict[str, Any] = context.params | {"time": time_column, "time_column": None, "as_json": None}
     given = {name: value for name, value in given.items() if value is not None}
-    given |= {name: next(csv.reader([given[name]], skipinitialspace=True)) for name in _LISTS if name in given}
+    given |= {name: _items(given[name]) for name in _LISTS if name in given}
+    given["optimizers"] = {entry.label: entry.rule for entry in field_of(optimizers)}  # a wrong name fails at once
+    from schuss import api
+
     _show(api.compare(**given), as_json)
     _finished(started)
 
@@ -158,8 +177,6 @@ def fatima(
 @app.command()
 def report(folder: Annotated[str, Argument(metavar="DIR", help="A study's folder.")], as_json: AsJson = False) -> None:
     """Show a finished study again, and rebuild its page and its CSV."""
-    from schuss import api
-    from schuss.report.files import write_report
     from schuss.study.store import existing_folder
 
     with existing_folder(Path(folder).expanduser()) as store:
@@ -170,6 +187,9 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A study's folder
         _show_reproduction(reproduction := papers.load(folder), as_json)
         page = reproduction.report()
     else:
+        from schuss import api
+        from schuss.report.files import write_report
+
         _show(result := api.load(folder), as_json)
         page = write_report(result.study, result.verdict, result.folder)
     print(f"Report: {page}", file=sys.stderr)
@@ -185,6 +205,11 @@ def list_optimizers(as_json: AsJson = False) -> None:
         _print_json(listing.catalogue_entries())
     else:
         listing.show_catalogue(console())
+
+
+def _items(text: str) -> list[str]:
+    """Commas or line breaks separate them, and quotes hold one together."""
+    return [item for row in csv.reader(StringIO(text, newline=""), skipinitialspace=True) for item in row]
 
 
 def _show(result: "Result", as_json: bool) -> None:
@@ -220,7 +245,5 @@ def main() -> None:
     try:
         app(prog_name="schuss")
     except InputError as error:
-        from schuss.report.console import visible
-
         print("Error:", "\n".join(map(visible, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2)

@@ -1,10 +1,11 @@
-"""The errors for a user's mistake."""
+"""The errors for a user's mistake, and the words of their messages."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-EXTRAS = {"torch": "torch>=2.6", "dask": "distributed>=2025.1", "keras": "keras>=3.8", "optax": "optax>=0.2.4"}
+EXTRAS = {"torch": "torch>=2.6", "dask": "distributed>=2025.1", "keras": "keras>=3.10", "optax": "optax>=0.2.4"}
 """What each extra of pyproject.toml installs."""
 
 
@@ -34,3 +35,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
     return f'; did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+
+
+def visible(text: str) -> str:
+    """Spell out the control characters, which a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: match[0].encode("unicode_escape").decode(), text)

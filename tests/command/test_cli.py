@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -117,6 +118,18 @@ def test_report_shows_a_study_again_and_rebuilds_its_files(command, tmp_path):
     assert (status, errors) == (2, "Error: . is not a study's folder: it has no study.sqlite\n")
 
 
+def test_a_list_of_columns_may_have_quotes_and_line_breaks(command):
+    frame = pd.read_csv("train.csv")
+    frame.assign(**dict.fromkeys(["a,b", "c\nd", "e"], frame.Age**2)).to_csv("odd.csv", index=False)
+    options = ["--target", "Survived", "--optimizers", "adam", "--json", *QUICK]
+    columns = json.loads(command("compare", "odd.csv", "--ignore", '"a,b", 5\ne', *options)[1])["columns"]
+    assert [role.startswith("ignored") for role in columns.values()] == [False, False, True, True, True]
+
+
+def test_version_is_the_installed_one(command):
+    assert command("--version") == (0, f"schuss {version('schuss')}\n", "")
+
+
 def test_list_shows_every_optimizer(command):
     entries = json.loads(command("list", "--json")[1])
     assert [entry["name"] for entry in entries] == list(CATALOGUE)
@@ -132,6 +145,8 @@ def test_list_shows_every_optimizer(command):
         ("list", 0, "numba pandas scipy torch"),
         ("compare", 2, "numba pandas scipy torch"),
         ("compare iris --trials 0", 2, "numba pandas scipy torch"),
+        ("compare iris --optimizers moun", 2, "numba pandas scipy torch"),
+        ("report nowhere", 2, "numba pandas scipy torch"),
         ("reproduce elderman --runs 0", 2, "numba pandas scipy torch"),
         ("compare iris --optimizers adam,muon --trials 1 --splits 2 --epochs 1", 0, "distributed jax keras torch"),
     ],

@@ -1,5 +1,6 @@
 import pytest
 
+import schuss
 from schuss import InputError
 from schuss.rules.catalogue import CATALOGUE, find
 from schuss.rules.recording import record
@@ -42,3 +43,12 @@ def test_both_ends_of_every_search_range_are_valid(rule):
     for key, span in rule.space.items():
         ends = [rule.configure(settings_at(rule.defaults, ((key, span.at(at)),))).numbers[key] for at in (0, 1)]
         assert ends == pytest.approx([span.low, span.high])
+
+
+def test_a_users_setting_is_not_described_as_its_built_in_namesake():
+    @schuss.rule
+    def scaled(w, g, state, *, lr=0.1, alpha=2.0):
+        return w - lr * alpha * g
+
+    words = schuss.optim.optimizer_class(scaled).__doc__
+    assert ("lr:" in words, "alpha:" in words, "alpha:" in schuss.optim.RMSprop.__doc__) == (True, False, True)

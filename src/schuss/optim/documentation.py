@@ -1,5 +1,6 @@
 """The docstrings of the optimizer classes."""
 
+from schuss.rules.catalogue import is_built_in
 from schuss.rules.rule import Rule
 
 _SETTINGS = {
@@ -51,6 +52,8 @@ def documentation(rule: Rule) -> str:
         | (_COUPLED if "decoupled_weight_decay" in rule.settings else {})
         | _EXCEPTIONS.get(rule.class_name, {})
     )
+    if not is_built_in(rule):  # its `alpha` or `p` may mean anything
+        meanings = {name: meanings[name] for name in ("lr", "weight_decay", "decoupled_weight_decay", "maximize")}
     params = "Parameters, parameter groups or a module."
     if rule.matrices:
         params = "A module, whose hidden matrices are found; or parameters; or groups marked with `use_muon`."

@@ -95,7 +95,7 @@ def rule(update: Update | None = None, /, **options: Any) -> Any:
     Args:
         space: The `Range` in which each setting is searched.
         evaluate: `evaluate(w, state, ...)` gives the weights to evaluate, if those are not w.
-        matrices: Whether hidden matrices reach `update` as matrices. Other weights have `w.shape == FLAT`.
+        matrices: Whether hidden matrices reach `update` as matrices. Then `len(w.shape)` is 2; for the rest it is 1.
     """
     if update is None:
         return lambda update: rule(update, **options)
