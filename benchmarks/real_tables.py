@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from targets import Skipped
+
 TARGETS = {
     "penguins_raw.csv": "Species",
     "Admission_Predict_Ver1.1.csv": "Chance of Admit",
@@ -19,4 +21,7 @@ TARGETS = {
 
 def source(name):
     """The first two arguments of `schuss.compare`."""
-    return Path(os.environ["SCHUSS_DATA"]) / "tables" / name, TARGETS[name]
+    path = Path(os.environ.get("SCHUSS_DATA", "")) / "tables" / name
+    if not path.is_file():
+        raise Skipped(f"needs tables/{name} in $SCHUSS_DATA")
+    return path, TARGETS[name]

@@ -1,13 +1,14 @@
 """How good the recommendation is: against default Adam on ten tables, and against Optuna with ten times the time.
 
-    python benchmarks/recommendation.py FOLDER [TABLE ...]
+    python benchmarks/recommendation.py [FOLDER [TABLE ...]]
 
-The studies are kept in FOLDER, so the benchmark resumes. Each takes its default options.
+The studies are kept in FOLDER, if there is one, so the benchmark resumes. Each takes its default options.
 """
 
 import copy
 import json
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -134,4 +135,5 @@ def main(folder, *names):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as scratch:
+        main(*sys.argv[1:] or [scratch])

@@ -1,8 +1,7 @@
 """What a network must beat: a constant, a linear model and boosting, tuned on the validation rows."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -15,16 +14,12 @@ from schuss.tasks.tables.encoding import Encoded, Part
 PENALTIES = 10.0 ** np.arange(3, -3, -1)  # on half the squared weights, against the summed loss
 _SPARSE = 0.08  # the share of features that are not 0, below which sparse products are quicker
 _FEW_LEVELS, _FEW_ONE_HOTS = 8, 256
-_BLAS_TURN = threading.Lock()
 
 
 def baseline_outputs(encoded: Encoded, seed: int) -> dict[str, np.ndarray]:
     """Return each baseline's logits, or standardised predictions, for the test rows: [rows, outputs]."""
-    with _one_blas_thread():
-        linear = _linear(encoded)
-    with _thread_pools().select(user_api="openmp").limit(limits=1):
-        boosting = _boosting(encoded, seed)
-    return {"constant": _constant(encoded), "linear": linear, "boosting": boosting}
+    with _ONE_BLAS_THREAD, _thread_pools().select(user_api="openmp").limit(limits=1):
+        return {"constant": _constant(encoded), "linear": _linear(encoded), "boosting": _boosting(encoded, seed)}
 
 
 def _constant(encoded: Encoded) -> np.ndarray:
@@ -176,13 +171,23 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread. Its limit is the process's, so callers take turns unless it is already 1."""
-    with _BLAS_TURN:
-        blas = _thread_pools().select(user_api="blas")
-        if any(library["num_threads"] != 1 for library in blas.info()):
-            with blas.limit(limits=1):
-                yield
-            return
-    yield
+class _OneBlasThread:
+    """Holds BLAS to one thread. That limit is the process's: the first thread in sets it, the last out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(_thread_pools().select(user_api="blas").limit(limits=1))
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
