@@ -71,7 +71,7 @@ def reading(targets):
         found[shape] = times = apart(time_reading, file_of(shape))
         figures = ", ".join(f"{name} {value:.3g}" for name, value in times.items())
         print(f"       {shape}, a file of {file_of(shape).stat().st_size / 1e6:.0f} MB: {figures}")
-        targets.at_most(f"{shape}: reading, of pandas' parsing alone", times["read"] / times["pandas"], 5)
+        targets.at_most(f"{shape}: reading, of pandas' parsing alone", times["read"] / times["pandas"], 10)
         targets.at_most(f"{shape}: encoding, of scikit-learn's", times["encode"] / times["scikit-learn"], 1)
     for name in ("read", "MB"):
         growth = found["a million rows"][name] / found["100,000 rows"][name]

@@ -4,11 +4,11 @@ from . import optax as optax
 from . import optim as optim
 from . import papers as papers
 from .api import compare as compare
-from .api import load as load
 from .engines.third_party import ThirdParty as ThirdParty
 from .errors import InputError as InputError
 from .preparation import prepare as prepare
 from .result import Result as Result
+from .result import load as load
 from .rules.catalogue import variant as variant
 from .rules.definition import rule as rule
 from .rules.histories import History as History

@@ -18,6 +18,7 @@ from schuss.report import words
 from schuss.report.console import progress_bar, speaker
 from schuss.report.files import write_report
 from schuss.result import Result
+from schuss.result import load as load
 from schuss.study.about import About
 from schuss.study.budget import RACE_SHARE, Plan, Wishes, expected_seconds, plan_for
 from schuss.study.comparison import measure
@@ -26,7 +27,7 @@ from schuss.study.field import digest_of, field_of
 from schuss.study.ledger import Ledger
 from schuss.study.runners import Runner, runner_for
 from schuss.study.runs import Run
-from schuss.study.store import load_study, study_folder, usual_folder
+from schuss.study.store import study_folder, usual_folder
 
 
 def compare(
@@ -115,12 +116,6 @@ def compare(
         result = Result(study, folder, {entry.label: entry.rule for entry in field})
         say(f"Report: {write_report(study, result.verdict, folder)}")
     return result
-
-
-def load(folder: str | os.PathLike[str]) -> Result:
-    """Open the result of a finished study. No code from the folder runs, and the task's data is not needed."""
-    path = Path(folder).expanduser()
-    return Result(load_study(path), path)
 
 
 def _plain(reading: dict[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,6 @@ from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from schuss.engines.third_party import ThirdParty
 from schuss.errors import InputError, suggestion
 from schuss.report import files, page, summary, terminal, words
@@ -17,10 +15,11 @@ from schuss.report.snippets import scripts
 from schuss.rules.catalogue import find
 from schuss.study.field import Optimizer
 from schuss.study.records import Study
-from schuss.study.store import PAGE
+from schuss.study.store import PAGE, load_study
 from schuss.study.verdict import Recommendation, Standing, judge
 
 if TYPE_CHECKING:
+    import pandas as pd
     import torch
 
 
@@ -31,8 +30,10 @@ class Result:
         self.study, self.folder, self.verdict, self._rules = study, folder, judge(study), rules or {}
 
     @property
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         """The ranking, best first: one row for each optimizer."""
+        import pandas as pd  # here, since it would double the time of `schuss report`
+
         return pd.DataFrame(summary.ranking_rows(self.verdict))
 
     @property
@@ -85,3 +86,9 @@ class Result:
         return (
             f'<iframe sandbox srcdoc="{html.escape(content)}" style="width:100%;height:{height}px;border:0"></iframe>'
         )
+
+
+def load(folder: str | os.PathLike[str]) -> Result:
+    """Open the result of a finished study. No code from the folder runs, and the task's data is not needed."""
+    path = Path(folder).expanduser()
+    return Result(load_study(path), path)

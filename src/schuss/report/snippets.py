@@ -8,7 +8,6 @@ from typing import Any
 from schuss.report.templating import render
 from schuss.report.words import figure
 from schuss.rules.catalogue import CATALOGUE, CLASSES
-from schuss.study.metrics import METRICS
 from schuss.study.records import Contender, Study
 from schuss.study.selection import pick
 from schuss.study.verdict import Recommendation
@@ -49,7 +48,7 @@ def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
     values |= _data(study) | {
         "network": about.network,
         "problem": about.problem,
-        "metric": METRICS[about.metric],
+        "about": about,
         "splits": len(scores),
         "score": figure(choice.score),
         "lowest": figure(min(scores)),

@@ -7,7 +7,6 @@ from schuss.study.budget import Plan
 from schuss.study.intervals import Interval
 from schuss.study.records import Study
 from schuss.study.verdict import Recommendation, Verdict
-from schuss.tasks.tables.names import counted
 
 BASELINE_WORDS = {"constant": "a constant prediction", "linear": "a linear model", "boosting": "gradient boosting"}
 NO_WINNER = "Every run diverged or failed, so there is no winner. Try other optimizers, or more --trials."
@@ -51,11 +50,11 @@ def settings_words(params: Mapping[str, Any]) -> str:
 
 def plan_words(plan: Plan) -> str:
     training = plan.training
-    length = counted(training.max_steps, "step") if training.max_steps else counted(training.epochs, "epoch")
+    most, unit = (training.max_steps, "step") if training.max_steps else (training.epochs, "epoch")
     race = f" (raced over {plan.race_steps:,} steps, the best {plan.survivors} in full)" if plan.race_steps else ""
     return (
         f"splits {plan.splits}, trials {plan.trials}{race}, seeds {plan.seeds}; "
-        f"batches of {training.batch_size:,} for up to {length}"
+        f"batches of {training.batch_size:,} for up to {most:,} {unit}{'s' * (most != 1)}"
     )
 
 

@@ -24,13 +24,11 @@ class Split:
 
 def duplicate_blocks(features: Iterable[Column], rows: int) -> np.ndarray:
     """Number the rows so that those with identical features share a number, if at least half are distinct."""
-    blocks = np.zeros(rows, dtype=np.int64)
+    hashes = np.zeros(rows, dtype=np.uint64)  # a collision would only keep two more rows together
     for column in features:
-        codes, values = pd.factorize(column.values, use_na_sentinel=False)
-        blocks, distinct = pd.factorize(blocks * len(values) + codes)
-        if len(distinct) == rows:
-            break
-    return blocks if blocks.max() + 1 >= rows / 2 else np.arange(rows)
+        hashes = pd.util.hash_array(hashes ^ np.fmin(column.values, np.inf).view(np.uint64))  # all NaNs become alike
+    blocks, distinct = pd.factorize(hashes)
+    return blocks if len(distinct) >= rows / 2 else np.arange(rows)
 
 
 def draw_split(table: Table, seed: int, index: int) -> Split:
