@@ -37,10 +37,6 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 def tensor_functions(dtype: str, precision: str, coarse: bool = False) -> interpreter.Functions:
     stored, working = getattr(torch, dtype), getattr(torch, precision)
 
-    def narrow(x: Any) -> Any:
-        # Going through the bits keeps torch.compile from dropping a conversion that is undone at once.
-        return (x.to(stored).view(torch.int16) ^ 0).view(stored).to(working)
-
     def where(condition: Any, yes: Any, no: Any) -> Any:
         if isinstance(condition, bool):
             like = no if isinstance(yes, float) else yes
@@ -52,21 +48,23 @@ def tensor_functions(dtype: str, precision: str, coarse: bool = False) -> interp
     functions = interpreter.namespace_functions(
         torch,
         **_OPERATORS,
-        maximum=partial(_extreme, torch.maximum, torch.clamp_min),
-        minimum=partial(_extreme, torch.minimum, torch.clamp_max),
+        maximum=partial(_extreme, torch.maximum, "min"),
+        minimum=partial(_extreme, torch.minimum, "max"),
         where=where,
-        narrow=narrow,
+        narrow=lambda x: x.to(stored).to(working),
         coarse=lambda x: x.bfloat16() if coarse else x,
     )
     return lambda node: partial(product, node) if node.op in ("matmul", "addmm") else functions(node)
 
 
-def _extreme(of_tensors: Callable[..., Any], of_number: Callable[..., Any], a: Any, b: Any) -> Any:
+def _extreme(of_tensors: Callable[..., Any], bound: str, a: Any, b: Any) -> Any:
     a, b = (b, a) if isinstance(a, float) else (a, b)
-    if not isinstance(b, float):
+    if not isinstance(b, float) and not hasattr(a, "placements"):
         return of_tensors(a, b)
+    if not isinstance(b, float):  # PyTorch 2.6's DTensor has no maximum or minimum
+        return torch.where((a < b if bound == "min" else a > b) | b.isnan(), b, a)
     overflows = isinstance(a, Tensor) and abs(b) > torch.finfo(a.dtype).max  # which clamping refuses
-    return of_number(a, b * math.inf if overflows else b)
+    return a.clamp(**{bound: b * math.inf if overflows else b})
 
 
 def results(
