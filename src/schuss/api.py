@@ -18,7 +18,6 @@ from schuss.report import words
 from schuss.report.console import progress_bar, speaker
 from schuss.report.files import write_report
 from schuss.result import Result
-from schuss.result import load as load
 from schuss.study.about import About
 from schuss.study.budget import RACE_SHARE, Plan, Wishes, expected_seconds, plan_for
 from schuss.study.comparison import measure

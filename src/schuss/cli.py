@@ -187,10 +187,10 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A study's folder
         _show_reproduction(reproduction := papers.load(folder), as_json)
         page = reproduction.report()
     else:
-        from schuss import api
         from schuss.report.files import write_report
+        from schuss.result import load
 
-        _show(result := api.load(folder), as_json)
+        _show(result := load(folder), as_json)
         page = write_report(result.study, result.verdict, result.folder)
     print(f"Report: {page}", file=sys.stderr)
 
