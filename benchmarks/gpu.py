@@ -5,12 +5,11 @@
 Times are by the clock, from the first call until the GPU has finished the last. Without a GPU it skips.
 """
 
-import sys
 from functools import partial
 
 from models import MODELS, data
 from shapes import MODELS as SHAPES
-from targets import Targets, fastest
+from targets import Skipped, fastest, run_parts
 
 # isort: split
 import torch
@@ -91,16 +90,8 @@ def runs(targets):
         targets.at_least(line, plain / own, target)
 
 
-def main(parts):
-    if not torch.cuda.is_available():
-        print("skipped: there is no CUDA GPU")
-        return
-    targets = Targets()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    for part in parts:
-        {"steps": steps, "runs": runs}[part](targets)
-    targets.finish()
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["steps", "runs"])
+    if not torch.cuda.is_available():
+        raise Skipped("there is no CUDA GPU")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    run_parts(steps, runs)

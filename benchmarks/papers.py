@@ -2,7 +2,9 @@
 
 The peers would take many minutes, so a part of their work is timed and scaled: 10 of Keras's 1,000 epochs for each
 optimizer, after one that compiles, and 5,000 steps of each NumPy rule. Schuss's times are whole, into a new folder,
-with its compiled code in the cache. Run it with any of: fatima, rosenbrock, xor.
+with its compiled code in the cache. Run it with any of: fatima, rosenbrock, xor, cost.
+
+`cost` times a whole training step of the thesis's networks on one core, with Adam and with its two best variants.
 
 `misses` times nothing. It looks into the results that differ from the papers', with other seeds and settings.
 """
@@ -27,6 +29,8 @@ from schuss.papers.fatima.defaults import KERAS
 from schuss.papers.laboratory import Options, laboratory, to_the_end
 from schuss.papers.printed import printed
 from schuss.study.runners.choosing import given_split_runner
+from schuss.study.runs import Run
+from schuss.tasks.images.catalogue import BATCH_SIZE
 
 KERAS_EPOCHS, NUMPY_STEPS, SEEDS = 10, 5000, 20
 
@@ -138,6 +142,19 @@ def xor(targets):
     targets.at_most("the command for A to E", taken, 120, " s")
 
 
+def cost(_):
+    names = ("adam", "lp-adam", "lada-adam")
+    for key in "HJLO":
+        experiment, times = EXPERIMENTS[key], {name: [] for name in names}
+        runner, entrants = experiment.runner("cpu"), choice_of(names).entrants(experiment, tune=False)
+        for entrant in entrants * 5:
+            [outcome] = runner.run([Run(entrant.rule, entrant.whole_point, 0, 0, False, to_the_end(1, BATCH_SIZE))])
+            times[entrant.name].append(outcome.seconds / outcome.steps)
+        adam, flops = min(times["adam"]), runner.cost.flops_per_row * BATCH_SIZE
+        ratios = ", ".join(f"{name} {min(times[name]) / adam:.2f}x" for name in names[1:])
+        print(f"{key}: Adam takes {adam * 1e6:,.0f} µs a step ({flops / adam / 1e9:.0f} GFLOP/s); {ratios}")
+
+
 def misses(_):
     rows_of_a = [timed(["A"], seed=seed)[1].table.set_index("optimizer") for seed in range(SEEDS)]
     print("A, rows that agree, by seed:", [int(each.agrees.sum()) for each in rows_of_a])
@@ -171,7 +188,7 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["keras"]:
         print(json.dumps(keras_epochs()))
     else:
-        parts, targets = {part.__name__: part for part in (fatima, rosenbrock, xor, misses)}, Targets()
-        for name in sys.argv[1:] or ("fatima", "rosenbrock", "xor"):
+        parts, targets = {part.__name__: part for part in (fatima, rosenbrock, xor, cost, misses)}, Targets()
+        for name in sys.argv[1:] or ("fatima", "rosenbrock", "xor", "cost"):
             parts[name](targets)
         targets.finish()
