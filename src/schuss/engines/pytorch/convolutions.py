@@ -53,7 +53,36 @@ def _normalise(layer: Any, x: Tensor) -> Tensor:
         return nn.BatchNorm2d.forward(layer, x)
     rows, channels, height, width = x.shape
     one_image = x.permute(1, 2, 3, 0).reshape(1, channels, height, width * rows)
-    return nn.BatchNorm2d.forward(layer, one_image).view(channels, height, width, rows).permute(3, 0, 1, 2)
+    if layer.training and layer.affine and layer.track_running_stats and layer.momentum and x[:, 0].numel() > 1:
+        normalised = _Normalisation.apply(one_image, layer.weight, layer.bias, layer)
+    else:
+        normalised = nn.BatchNorm2d.forward(layer, one_image)
+    return normalised.view(channels, height, width, rows).permute(3, 0, 1, 2)
+
+
+class _Normalisation(torch.autograd.Function):
+    """Batch norm of one contiguous image. PyTorch's own sums its statistics one number at a time."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: Any) -> Tensor:
+        values = x.view(len(weight), -1)
+        mean, count = values.mean(1), values.shape[1]
+        centred = values - mean[:, None]
+        variance = torch.stack([row @ row for row in centred]) / count
+        scale = (variance + layer.eps).rsqrt()
+        layer.num_batches_tracked += 1
+        layer.running_mean.lerp_(mean, layer.momentum)
+        layer.running_var.lerp_(variance * (count / (count - 1)), layer.momentum)
+        context.save_for_backward(x, weight, mean, scale)
+        context.eps = layer.eps
+        return centred.mul_((scale * weight)[:, None]).add_(bias[:, None]).view(x.shape)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, error: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight, *statistics), wanted = context.saved_tensors, context.needs_input_grad[:3]
+        arguments = error.contiguous(), x, weight, None, None, *statistics, True, context.eps, wanted
+        return *torch.ops.aten.native_batch_norm_backward(*arguments), None
 
 
 class _Convolution(torch.autograd.Function):
@@ -61,7 +90,7 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, int]) -> Tensor:
-        images = _padded(_batch_last(x), *padding)
+        images, weight = _padded(_batch_last(x), *padding), weight.contiguous()
         context.save_for_backward(images, weight)
         context.padding = padding
         return _outputs(images, weight, bias)
@@ -72,11 +101,12 @@ class _Convolution(torch.autograd.Function):
         (images, weight), error = context.saved_tensors, _batch_last(error.permute(3, 0, 1, 2))
         by_x = by_weight = None
         if context.needs_input_grad[0]:
-            margins = (size - 1 - pad for size, pad in zip(weight.shape[2:], context.padding, strict=True))
-            by_x = _outputs(_padded(error, *margins), weight.transpose(0, 1).flip(2, 3), None).permute(3, 0, 1, 2)
+            by_x, (top, left) = torch.zeros_like(images), context.padding
+            correlations.routines().errors.ctypes(*_arguments(error, by_x, weight))
+            by_x = by_x[:, top : by_x.shape[1] - top, left : by_x.shape[2] - left].permute(3, 0, 1, 2)
         if context.needs_input_grad[1]:
             sums = weight.new_zeros(*weight.shape, correlations.LANES)
-            correlations.routines()[1].ctypes(*_arguments(error, images, sums))
+            correlations.routines().gradients.ctypes(*_arguments(error, images, sums))
             by_weight = sums.sum(-1)
         return by_x, by_weight, error.sum((1, 2, 3)) if context.needs_input_grad[2] else None, None
 
@@ -95,9 +125,9 @@ def _padded(images: Tensor, rows: int, columns: int) -> Tensor:
 
 def _outputs(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     height, width = (size - kernel + 1 for size, kernel in zip(images.shape[1:3], weight.shape[2:], strict=True))
-    y, weight = images.new_empty(len(weight), height, width, images.shape[3]), weight.contiguous()
+    y = images.new_empty(len(weight), height, width, images.shape[3])
     bias = weight.new_zeros(len(weight)) if bias is None else bias.contiguous()
-    correlations.routines()[0].ctypes(*_arguments(y, images, weight), bias.data_ptr())
+    correlations.routines().outputs.ctypes(*_arguments(y, images, weight), bias.data_ptr())
     return y
 
 

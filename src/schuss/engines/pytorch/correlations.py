@@ -6,7 +6,7 @@ an output row is one long stretch of memory, and each tap of the kernel is the s
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -26,7 +26,7 @@ _STRETCH = 512  # floats of a row at a time, so that the output's gradient stays
 
 
 class _Writer:
-    """Both routines take: y, x, the weights or their sums, each tap's offset in x, and five lengths."""
+    """All routines take: y, x, the weights or their sums, each tap's offset in x, and five lengths."""
 
     def __init__(self, builder: ir.IRBuilder, args: Sequence[ir.Value]) -> None:
         self.builder = builder
@@ -40,6 +40,9 @@ class _Writer:
         builder = self.builder
         return [least(builder, builder.add(first, I64(i)), builder.sub(count, I64(1))) for i in range(size)]
 
+    def number(self, lanes: Lanes, address: ir.Value, index: ir.Value) -> ir.Value:
+        return lanes.splat(self.builder.load(pointer(self.builder, address, lanes.element, index)))
+
     def in_x(self, tap: ir.Value, row: ir.Value) -> ir.Value:
         return self.index(row, self.pitch, self.builder.load(pointer(self.builder, self.offsets, I64, tap)))
 
@@ -51,20 +54,39 @@ def _write_outputs(builder: ir.IRBuilder, args: Sequence[ir.Value]) -> None:
     """y[channel, row, i] = bias[channel] + Σ weights[channel, tap] · x[offsets[tap] + row · pitch + i]."""
     w, bias, lanes = _Writer(builder, args[:-1]), args[-1], Lanes.filling(builder, "float32", TAPS)
 
-    def number(address: ir.Value, index: ir.Value) -> ir.Value:
-        return lanes.splat(builder.load(pointer(builder, address, lanes.element, index)))
-
     def stretch(i: ir.Value, mask: Any) -> None:
         with counting(builder, 0, w.channels, CHANNELS) as first:
             channels = w.tile(first, CHANNELS, w.channels)
-            sums = [cgutils.alloca_once_value(builder, number(bias, channel)) for channel in channels]
+            sums = [cgutils.alloca_once_value(builder, w.number(lanes, bias, channel)) for channel in channels]
             with counting(builder, 0, w.taps, 1) as tap:
                 x = lanes.load(w.x, builder.add(w.in_x(tap, row), i), mask)
                 for channel, total in zip(channels, sums, strict=True):
-                    weight = number(w.weights, w.index(channel, w.taps, tap))
+                    weight = w.number(lanes, w.weights, w.index(channel, w.taps, tap))
                     builder.store(lanes.intrinsic("fmuladd", weight, x, builder.load(total)), total)
             for channel, total in zip(channels, sums, strict=True):
                 lanes.store(builder.load(total), w.y, builder.add(w.in_y(channel, row), i), mask)
+
+    with counting(builder, 0, w.rows, 1) as row:
+        lanes.sweep(w.length, stretch)
+
+
+def _write_errors(builder: ir.IRBuilder, args: Sequence[ir.Value]) -> None:
+    """Add Σ weights[channel, tap] · y[channel, row, i] to x[offsets[tap] + row · pitch + i]."""
+    w, lanes = _Writer(builder, args), Lanes.filling(builder, "float32", TAPS)
+
+    def stretch(i: ir.Value, mask: Any) -> None:
+        with counting(builder, 0, w.taps, CHANNELS) as first:
+            taps = w.tile(first, CHANNELS, w.taps)
+            sums = [cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in taps]
+            with counting(builder, 0, w.channels, 1) as channel:
+                y = lanes.load(w.y, builder.add(w.in_y(channel, row), i), mask)
+                for tap, total in zip(taps, sums, strict=True):
+                    weight = w.number(lanes, w.weights, w.index(channel, w.taps, tap))
+                    builder.store(lanes.intrinsic("fmuladd", weight, y, builder.load(total)), total)
+            for at, (tap, total) in enumerate(zip(taps, sums, strict=True)):
+                with builder.if_then(builder.icmp_signed("==", tap, builder.add(first, I64(at)))):  # not a repeat
+                    place = builder.add(w.in_x(tap, row), i)
+                    lanes.store(lanes.add(lanes.load(w.x, place, mask), builder.load(total)), w.x, place, mask)
 
     with counting(builder, 0, w.rows, 1) as row:
         lanes.sweep(w.length, stretch)
@@ -98,11 +120,16 @@ def _write_gradients(builder: ir.IRBuilder, args: Sequence[ir.Value]) -> None:
                 lanes.store(builder.load(total), w.weights, at, None)
 
 
+class Routines(NamedTuple):
+    outputs: Any
+    errors: Any
+    """The inputs' gradient."""
+    gradients: Any
+    """The weights'."""
+
+
 @once
-def routines() -> tuple[Any, Any]:
-    """Compile or load the routines for the outputs and for the weights' gradient."""
+def routines() -> Routines:
     version = Fingerprint(Path(__file__).read_bytes()).digest[:12]
-    return (
-        machine_function(f"convolution_outputs_{version}", 10, _write_outputs),
-        machine_function(f"convolution_gradients_{version}", 9, _write_gradients),
-    )
+    writers = zip(Routines._fields, (10, 9, 9), (_write_outputs, _write_errors, _write_gradients), strict=True)
+    return Routines(*(machine_function(f"convolution_{name}_{version}", *rest) for name, *rest in writers))

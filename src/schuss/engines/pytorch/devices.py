@@ -13,6 +13,7 @@ import torch
 from schuss.errors import InputError
 
 CPU = torch.device("cpu")
+_LARGE_BLOCK = 31 * 2**20
 _TURN = threading.RLock()
 
 
@@ -67,5 +68,7 @@ def isolated(seed: int, device: torch.device = CPU, dtype: torch.dtype = torch.f
         torch.set_default_dtype(dtype)
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)
+        # Once glibc has freed a block this large, it keeps smaller ones. Else each step faults its pages in anew.
+        np.empty(_LARGE_BLOCK, np.uint8)
         reseed(seed, device)
         yield
