@@ -70,7 +70,8 @@ def judge(study: Study) -> Verdict:
 
     def gain(scores: np.ndarray, over: np.ndarray, comparisons: int = 1, unit: np.ndarray | None = None) -> Interval:
         scale = abs((over if unit is None else unit).mean()) or 1.0
-        return paired_interval(sign * (scores - over) / scale + 0.0, comparisons)  # adding 0.0 turns −0.0 into 0.0
+        differences = sign * (scores - over) / scale + 0.0  # adding 0.0 turns −0.0 into 0.0
+        return paired_interval(differences, comparisons, chronological="time" in (study.source or {}))
 
     reference = scored([split.reference for split in splits])
     field = list(zip(*(split.tuned for split in splits), strict=True))
