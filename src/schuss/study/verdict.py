@@ -61,6 +61,7 @@ class Verdict:
 
 def judge(study: Study) -> Verdict:
     splits, sign = study.splits, 1 if study.about.higher_is_better else -1
+    chronological = (study.source or {}).get("time") is not None
     worst = [_worst_score(split, sign) for split in splits]
 
     def scored(finalists: Sequence[Finalist]) -> np.ndarray:
@@ -71,7 +72,7 @@ def judge(study: Study) -> Verdict:
     def gain(scores: np.ndarray, over: np.ndarray, comparisons: int = 1, unit: np.ndarray | None = None) -> Interval:
         scale = abs((over if unit is None else unit).mean()) or 1.0
         differences = sign * (scores - over) / scale + 0.0  # adding 0.0 turns −0.0 into 0.0
-        return paired_interval(differences, comparisons, chronological="time" in (study.source or {}))
+        return paired_interval(differences, comparisons, chronological)
 
     reference = scored([split.reference for split in splits])
     field = list(zip(*(split.tuned for split in splits), strict=True))
