@@ -1,6 +1,6 @@
 """Training steps per second on all cores: the compiled engine, JAX, and PyTorch with stacked runs.
 
-    python benchmarks/engine.py [usual] [unusual]
+    python benchmarks/engine.py [usual] [unusual] [categories]
 
 Each peer gets several stack sizes and ways to use the cores, and counts with its best. The peers' runs share
 their batches and are neither shuffled nor evaluated. Schuss's are, and its time includes setting each run up.
@@ -8,6 +8,7 @@ their batches and are neither shuffled nor evaluated. Schuss's are, and its time
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 from targets import CORES, fastest, run_parts
@@ -150,5 +151,19 @@ def unusual(targets):
     compare(targets, UNUSUAL, 4 * CORES)
 
 
+def categories(targets):
+    """One run on one core, with and without the zeros of one-hot inputs. Both give the same bits."""
+    random, inputs = np.random.default_rng(0), 3840
+    x = (random.random((4096, inputs), np.float32) < 100 / inputs).astype(np.float32)
+    y = random.integers(2, size=len(x)).astype(np.float32)
+    data = Encoded(Part(x, y), *[Part(x[:1024], y[:1024])] * 2, 1, "binary", target_scale=1.0, target_shift=0.0)
+    layers = Dense().initial_weights(inputs, 1, 0)
+    for batch_size in (32, 256):
+        run = partial(compiled.train, data, layers, find("adam"), {}, Training(4, batch_size), 0)
+        times = fastest({"dense": run, "sparse": partial(run, compressed=compiled.compress(data, batch_size))}, 3)
+        what = f"100 of {inputs:,} inputs, batch {batch_size}, against the dense products"
+        targets.at_least(what, times["dense"] / times["sparse"], 1.5)
+
+
 if __name__ == "__main__":
-    run_parts(usual, unusual)
+    run_parts(usual, unusual, categories)

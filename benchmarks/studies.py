@@ -1,6 +1,6 @@
 """What a study costs beside its runs, and what a smaller budget costs in quality.
 
-    python benchmarks/studies.py [memory] [overheads] [resume] [shapes] [dask] [racing] [copies] [million]
+    python benchmarks/studies.py [memory] [overheads] [resume] [dask] [racing] [copies] [million]
 
 The real tables come from SCHUSS_DATA.
 """
@@ -19,9 +19,8 @@ from targets import CORES, command, fastest, run_parts, seconds
 
 # isort: split
 import numpy as np
-import pandas as pd
-from reading import write_table
 from sklearn.datasets import make_classification
+from table_shapes import write
 
 import schuss
 from schuss.study.budget import Plan
@@ -85,23 +84,6 @@ def resume(targets):
     targets.at_most(what, min(again) / floor, 2.5)
 
 
-def shapes(targets):
-    """Short studies of unusual tables. `engine.py unusual` has the peers for their steps."""
-    random = np.random.default_rng(0)
-    levels = random.integers(40, size=(5000, 100))
-    effects = random.normal(size=(100, 40))[np.arange(100), levels].sum(axis=1)
-    tables = {
-        "100 columns of 40 categories": (pd.DataFrame(levels).astype("category"), effects > 0),
-        "300 classes": (x := random.normal(size=(6000, 30)), [f"c{n // 20}" for n in x[:, 0].argsort().argsort()]),
-    }
-    compare("iris", trials=1, splits=2, epochs=1)
-    for what, table in tables.items():
-        started = time.perf_counter()
-        study = compare(table, trials=2, splits=2, seeds=1, epochs=10, batch_size=64).study
-        whole = time.perf_counter() - started
-        print(f"       {what}: {study.steps:,} steps of {study.about.model} in {whole:.1f} s")
-
-
 def dask(targets):
     from distributed import Client, LocalCluster
 
@@ -142,11 +124,11 @@ def copies(targets):
 
 def million(targets):
     with tempfile.TemporaryDirectory() as folder:
-        write_table(path := Path(folder, "table.csv"), 1_000_000)
+        write("a million rows", path := Path(folder, "table.csv"))
         whole, peak, found = command(path, "--target", "label")
     print(f"       {found['plan']}, peak {peak:.0f} MB, gain {found['recommendation']['gain']}, {found['baselines']}")
     targets.at_most("the default comparison of a million rows", whole / 60, 15, " min")
 
 
 if __name__ == "__main__":
-    run_parts(memory, resume, shapes, overheads, dask, racing, copies, million)
+    run_parts(memory, resume, overheads, dask, racing, copies, million)
