@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from schuss.engines.compiled.records import Layer
+from schuss.kernels import matrices
 from schuss.kernels.binding import address
 from schuss.kernels.calls import routine
 from schuss.kernels.compiling import intrinsic
@@ -130,5 +131,6 @@ def backward(layer: Any, gradient: int, rows: int) -> None:
 
 
 def link() -> None:
+    matrices.link("float32")  # `backward` calls the transpose
     forward.link()
     backward.link()
