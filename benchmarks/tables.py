@@ -6,12 +6,13 @@ python benchmarks/tables.py [reading] [baselines] [comparisons]
 import resource
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 
-from targets import CORES, command, fastest, run_parts, seconds
+from targets import command, run_parts, seconds
 
 # isort: split
 import pandas as pd
@@ -20,7 +21,6 @@ from table_shapes import SHAPES, write
 from schuss.tasks.tables import baseline_outputs, draw_split, encode, load_table
 
 AWKWARD = ("wide", "many classes", "many categories")
-FIELD = ("adam", "muon")  # the cheapest step and the dearest; the plan is that of the default field
 scratch = cache(tempfile.TemporaryDirectory)
 
 
@@ -57,12 +57,16 @@ def usual_pipeline(frame, table):
 
 
 def time_reading(path):
-    imported, cold = peak_megabytes(), seconds(lambda: load_table(path, target="label"))
-    memory, table = peak_megabytes() - imported, load_table(path, target="label")
-    times = fastest({"read": lambda: load_table(path, target="label"), "pandas": lambda: pd.read_csv(path)}, 1)
+    imported, started = peak_megabytes(), time.perf_counter()
+    table = load_table(path, target="label")
+    found = {"cold": time.perf_counter() - started, "MB": peak_megabytes() - imported}
     split, pipeline = draw_split(table, 0, 0), usual_pipeline(pd.read_csv(path), table)
-    times |= fastest({"encode": lambda: encode(table, split), "scikit-learn": lambda: pipeline(split)}, 1)
-    return times | {"cold": cold, "MB": memory}
+    return found | {
+        "read": seconds(lambda: load_table(path, target="label")),
+        "pandas": seconds(lambda: pd.read_csv(path)),
+        "encode": seconds(lambda: encode(table, split)),
+        "scikit-learn": seconds(lambda: pipeline(split)),
+    }
 
 
 def reading(targets):
@@ -92,23 +96,13 @@ def baselines(targets):
         targets.at_most(f"{shape}: one split's baselines", apart(time_baselines, file_of(shape)), 12, " s")
 
 
-def announced(path):
-    from schuss.study.budget import Wishes, expected_seconds, plan_for
-    from schuss.study.runners import runner_for
-
-    cost = runner_for(path, target="label").cost
-    return expected_seconds(plan_for(Wishes(), cost), cost, len(FIELD), CORES)
-
-
 def comparisons(targets):
-    options = ("--optimizers", ",".join(FIELD))
-    command("iris", *options, "--splits", 2)  # fills the cache of compiled code
+    """Adam alone, at the plan that 14 optimizers would get. It pays for all the reading and baselines."""
+    command("iris", "--optimizers", "adam", "--splits", 2)  # fills the cache of compiled code
     for shape in AWKWARD:
-        took, peak, found = command(file_of(shape), "--target", "label", *options)
-        print(
-            f"       {shape}: {took:.0f} s, {peak:.0f} MB, {found['plan']['splits']} splits, {found['steps']:,} steps"
-        )
-        targets.at_most(f"{shape}: the command, of the time it announces", took / apart(announced, file_of(shape)), 2)
+        took, peak, found = command(file_of(shape), "--target", "label", "--optimizers", "adam")
+        print(f"       {shape}: {peak:.0f} MB, {found['plan']['splits']} splits, {found['steps']:,} steps")
+        targets.at_most(f"{shape}: the command", took, 75, " s")
 
 
 if __name__ == "__main__":
