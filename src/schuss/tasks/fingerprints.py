@@ -67,7 +67,7 @@ class Fingerprint:
             elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
                 self.add(str(value.dtype), *value.shape)
                 self._hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-            elif _is_torch(value, "Tensor"):
+            elif _is_a(value, "torch.Tensor"):
                 self.add(*_contents(value))
             elif isinstance(value, tuple):
                 self.add(len(value), *value)
@@ -80,6 +80,8 @@ class Fingerprint:
     def _parts(self, value: Any) -> Iterator[Any]:
         if isinstance(value, list | np.ndarray):
             yield from value
+        elif any(_is_a(value, f"pandas.{name}") for name in ("DataFrame", "Series", "Index")):
+            yield from (value.to_numpy(), *(axis.to_numpy() for axis in getattr(value, "axes", ())))
         elif isinstance(value, Mapping):
             yield from value.items()
         elif isinstance(value, set | frozenset):
@@ -101,7 +103,7 @@ class Fingerprint:
             # An installed class's private attributes hold caches, locks and counters.
             skipped = "_" if is_installed(type(value).__module__) else "__"
             attributes = {key: each for key, each in vars(value).items() if not key.startswith(skipped)}
-            if _is_torch(value, "nn.Module"):  # hooks are numbered in the order of the whole process
+            if _is_a(value, "torch.nn.Module"):  # hooks are numbered in the order of the whole process
                 attributes = {key: each for key, each in attributes.items() if "_hooks" not in key}
                 yield from (value._parameters, value._buffers, value._modules)
                 yield from (*value._forward_pre_hooks.values(), *value._forward_hooks.values())
@@ -129,9 +131,10 @@ class Fingerprint:
                     yield from (vars(each)[name] for name in names if name in vars(each))
 
 
-def _is_torch(value: Any, name: str) -> bool:
-    """Whether it is of a class of PyTorch's, which is not imported for the question."""
-    return "torch" in sys.modules and isinstance(value, attrgetter(name)(sys.modules["torch"]))
+def _is_a(value: Any, kind: str) -> bool:
+    """Whether it is of a library's class. The library is not imported for the question."""
+    library, _, name = kind.partition(".")
+    return library in sys.modules and isinstance(value, attrgetter(name)(sys.modules[library]))
 
 
 def _contents(tensor: Any) -> tuple[Any, ...]:
