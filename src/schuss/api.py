@@ -27,6 +27,7 @@ from schuss.study.ledger import Ledger
 from schuss.study.runners import Runner, runner_for
 from schuss.study.runs import Run
 from schuss.study.store import study_folder, usual_folder
+from schuss.tasks.tables.names import counted
 
 
 def compare(
@@ -101,7 +102,8 @@ def compare(
     with _executor(runner, scheduler, cores) as executor, study_folder(folder, identity) as store:
         expected = expected_seconds(plan, runner.cost, len(field), executor.workers)
         say(f"Plan: optimizers {len(field)}, {words.plan_words(plan)}.")
-        say(f"Expected time: about {words.duration(max(expected, 2))}, as judged for {executor.workers} CPU cores.")
+        machine = counted(executor.workers, "CPU core")
+        say(f"Expected time: about {words.duration(max(expected, 2))}, as judged for {machine}.")
         say(f"Folder: {folder}" + (f" (resuming from {stored:,} stored runs)" if (stored := store.count()) else ""))
         with progress_bar(progress, plan.full_runs(len(field))) as advance:
 
@@ -129,8 +131,11 @@ def _plain(reading: dict[str, Any]) -> dict[str, Any]:
 
 
 def _table_arguments(source: Any, target: str | int | None, reading: dict[str, Any]) -> dict[str, Any]:
-    path = source if isinstance(source, str | os.PathLike) else None
-    return _plain({"source": path and os.fspath(path), "target": target, **reading})
+    """A path with bytes that are not text cannot be stored."""
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    return _plain(
+        {"source": path if path and not re.search(r"[\ud800-\udfff]", path) else None, "target": target, **reading}
+    )
 
 
 def _executor(runner: Runner, scheduler: Any, cores: int) -> AbstractContextManager[Executor]:

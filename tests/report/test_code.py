@@ -151,3 +151,9 @@ def test_the_script_asks_for_a_table_that_was_in_memory(flats):
     result = schuss.compare(flats, "rent", optimizers="adam", trials=1, splits=2, seeds=1, epochs=1)
     exec(result.code["PyTorch"], names := {"__name__": "__main__", "table": flats})
     assert names["predict"](flats).shape == (1500,)
+
+
+def test_a_path_that_is_not_text_loses_no_study(flats):
+    flats.to_csv(path := os.fsdecode(b"caf\xe9.csv"), index=False)
+    result = schuss.compare(path, "rent", optimizers="adam", trials=1, splits=2, seeds=1, epochs=1)
+    assert 'prepare(table, target="rent")' in schuss.load(result.folder).code["PyTorch"]

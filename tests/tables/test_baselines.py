@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info
 
 from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_outputs, draw_split, encode, load_table
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:'C' was deprecated:FutureWarning")
 PROBLEMS = ["binary", "multiclass", "regression"]
 
 

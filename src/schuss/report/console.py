@@ -1,6 +1,5 @@
 """Printing that leaves users' text as text."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from schuss.errors import visible
+
 
 def console(**options: Any) -> Console:
     """A console that reads no markup or emoji codes. Away from a terminal it has a fixed width."""
@@ -17,11 +18,6 @@ def console(**options: Any) -> Console:
     if not result.is_terminal and not result.is_jupyter:
         result.width = 120
     return result
-
-
-def visible(text: str) -> str:
-    """Spell out the control characters, which a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def speaker(shown: bool) -> Callable[[str], None]:

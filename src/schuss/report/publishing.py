@@ -9,8 +9,9 @@ import numpy as np
 from rich.console import Console
 from rich.measure import Measurement
 
+from schuss.errors import visible
 from schuss.report.charts import shortened
-from schuss.report.console import plain_table, visible
+from schuss.report.console import plain_table
 from schuss.report.document import Chart, Charts, Document, Maps, Section, Table
 from schuss.report.files import write
 from schuss.report.page import COLOURS, DASHES, Style

@@ -62,7 +62,7 @@ def _data(study: Study) -> dict[str, Any]:
     options = dict({"target": study.about.target} if study.source is None else study.source)
     source = _literal(options.pop("source")) if "source" in options else "table"
     options |= {"seed": study.plan.seed} if study.plan.seed else {}
-    unnamed = "" if source != "table" else "`table` is the DataFrame or (X, y) that was compared."
+    unnamed = "" if source != "table" else "`table` is what was compared."
     return {
         "arguments": ", ".join([source, *(f"{_identifier(name)}={_literal(each)}" for name, each in options.items())]),
         "unnamed": "`table` is what was compared. Add the options that read it." if study.source is None else unnamed,

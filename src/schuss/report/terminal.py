@@ -6,7 +6,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table as Grid
 
-from schuss.report.console import plain_table, visible
+from schuss.errors import visible
+from schuss.report.console import plain_table
 from schuss.report.diagnoses import diagnoses
 from schuss.report.snippets import pytorch_line
 from schuss.report.words import (

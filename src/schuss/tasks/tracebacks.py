@@ -2,6 +2,8 @@
 
 import traceback
 
+_MACHINERY = ("schuss.", "runpy", "contextlib", "torch.nn.modules.module")
+
 
 def described(error: BaseException) -> str:
     """The traceback without the frames that led into the user's code, which differ from process to process."""
@@ -9,6 +11,3 @@ def described(error: BaseException) -> str:
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith(_MACHINERY):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-
-
-_MACHINERY = ("schuss.", "runpy", "contextlib", "torch.nn.modules.module")

@@ -70,7 +70,7 @@ def _dialect(content: bytes) -> dict[str, Any]:
 
 
 def _regular_batches(content: bytes, dialect: dict[str, Any]) -> Iterator[Batch]:
-    """Give the rows below any titles to Arrow, which is ten times quicker than `csv`.
+    """Give the rows below any titles to Arrow, which is several times quicker than `csv`.
 
     Raises:
         ArrowInvalid: If they differ in length, or if Arrow might read them in another way than `csv` does.
@@ -101,13 +101,12 @@ def _well_quoted(text: pa.Buffer, separator: str) -> bool:
 
 
 def _as_utf8(name: str, content: bytes, encoding: str | None) -> bytes:
-    if encoding is not None:
+    if encoding or not content.isascii():
+        encoding = encoding or _encoding(name, content)
         try:
             content = content.decode(encoding).encode()
         except (LookupError, UnicodeError) as error:
             raise InputError(f"cannot read {name} as {encoding} ({error}); check --encoding") from None
-    elif not content.isascii():
-        content = content.decode(_encoding(name, content)).encode()
     return content.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
 
 

@@ -42,7 +42,8 @@ def read_source(
     if source in BUILT_IN and not path.is_file():
         return _built_in(str(source))
     try:
-        return _from_file(path, sheet, encoding, header, named)
+        found = _from_file(path, sheet, encoding, header, named)
+        return replace(found, name=found.name.encode(errors="replace").decode())  # a file's name need not be text
     except FileNotFoundError:
         beside = [str(other) for other in path.parent.glob("*")]
         raise InputError(f'no file "{source}"{suggestion(str(path), [*beside, *BUILT_IN])}') from None
