@@ -40,6 +40,7 @@ def warm_up_and_decay(step, steps):
     return min((step + 1) / (0.1 * steps), (steps - step) / (0.9 * steps))
 
 
+torch.manual_seed(0)  # loading draws a head, and with another one a stored study would not resume
 tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 pretrained = transformers.AutoModelForSequenceClassification.from_pretrained(NAME, num_labels=len(TOPICS))
 texts, labels = zip(*((text, label) for label, topic in enumerate(TOPICS) for text in summaries(topic)), strict=True)
