@@ -27,6 +27,8 @@ class About:
     """Whether all splits share one test set, so that intervals hold for that set only."""
     digest: str
     """Of everything besides the `Run` that an outcome depends on."""
+    pretrained: bool = False
+    """Whether the weights that are trained were trained before, and so need lower learning rates."""
 
 
 @dataclass(frozen=True)

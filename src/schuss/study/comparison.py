@@ -18,7 +18,7 @@ from schuss.study.ledger import Ledger
 from schuss.study.profiles import profile, target_loss
 from schuss.study.records import Failure, Finalist, Profile, SplitResult, Study, Trial
 from schuss.study.runs import Outcome, Run
-from schuss.study.search import Search, ranked
+from schuss.study.search import Search, ranked, suited
 from schuss.study.seeds import derive_seed
 from schuss.study.selection import robust_choice
 
@@ -38,7 +38,7 @@ def measure(ledger: Ledger, field: Sequence[Entry], plan: Plan) -> Study:
 class _Comparison:
     def __init__(self, ledger: Ledger, field: Sequence[Entry], plan: Plan) -> None:
         self.ledger, self.field, self.plan, self.splits = ledger, field, plan, range(plan.splits)
-        self.contenders = {entry: entry.described() for entry in field}
+        self.contenders = {entry: suited(entry.described(), ledger.runner.about) for entry in field}
         self.first_training = replace(plan.training, max_steps=plan.race_steps) if plan.race_steps else plan.training
         self.pace = plan.training.pace(ledger.runner.cost.training_rows)
         self.robust = robust_choice(field, ledger.runner.about, plan, self.pace)

@@ -1,16 +1,28 @@
 """The settings that are tried for one optimizer on one split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
 import numpy as np
 
 from schuss.rules.spaces import Point, Range, value_at
+from schuss.study.about import About
 from schuss.study.records import Contender, Trial
 
 _WIDENING = 0.4  # of the range of learning rates: about a factor of 10
+_FINE_TUNING = 0.1
+
+
+def suited(contender: Contender, about: About) -> Contender:
+    """Lower the rates for a pretrained model, which the upper half of the usual range would wipe out.
+
+    A third party's range stays, since it may be the user's own choice for this very model.
+    """
+    if not about.pretrained or contender.module or "lr" not in contender.space:
+        return contender
+    return replace(contender, space=contender.space | {"lr": contender.space["lr"].times(_FINE_TUNING)})
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,11 @@ def robust_choice(field: Sequence[Entry], about: About, plan: Plan, pace: Pace) 
     """What a split picks when it cannot tell: the first robust optimizer in the field, untuned.
 
     A table's network does better when its decay takes about 30 epochs to act, whatever the table's size. Any other
-    model keeps the defaults, since so strong a decay would wipe out pretrained weights.
+    model keeps the defaults, since so strong a decay would wipe out pretrained weights. For a model that is known
+    to be pretrained no untuned rate is safe, so the splits pick among the tuned optimizers alone.
     """
+    if about.pretrained and plan.trials > 1:
+        return None
     entry = next((entry for name in _ROBUST for entry in field if entry.rule is find(name)), None)
     if entry is None or entry.rule is not find("adamw-ema") or not about.network or plan.trials == 1:
         return (entry, ()) if entry else None

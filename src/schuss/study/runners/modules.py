@@ -17,6 +17,7 @@ from schuss.engines.pytorch.devices import CPU, choose_device, isolated, memory_
 from schuss.engines.pytorch.graphs import can_replay
 from schuss.engines.pytorch.inspection import Workload, blaming, inspect_task
 from schuss.engines.pytorch.objective import Objective
+from schuss.engines.pytorch.pretrained import is_pretrained
 from schuss.engines.pytorch.single import Single
 from schuss.engines.pytorch.sizes import Sizes, can_stack, measure
 from schuss.engines.pytorch.stack import Stack
@@ -35,6 +36,7 @@ from schuss.tasks.tables.splits import Split, split_examples
 from schuss.tasks.tracebacks import described
 
 _SMALLEST_CPU_STACK = 8
+_PRETRAINED = "The model is pretrained, so the learning rates that are searched are a tenth of the usual ones."
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,7 +201,7 @@ def plan_for(task: Task, name: str, metric: str | None, seed: int, device_name: 
         workload = inspect_task(task, fingerprint)
         scoring = scoring_for(workload, metric or task.metric)
         with blaming("model"):
-            sizes = measure(workload)
+            sizes, pretrained = measure(workload), is_pretrained(workload.build(0, CPU))
             replayed = device.type == "cuda" and can_replay(workload.build(0, device), workload.example(device))
         stackable = sizes.stack_size(1, device) > 1 and can_stack(workload, device)
     recipe = replace(workload.recipe, own_masks=device == CPU and not stackable, replayed=replayed)
@@ -214,7 +216,7 @@ def plan_for(task: Task, name: str, metric: str | None, seed: int, device_name: 
         rows=workload.rows + workload.test_rows,
         classes=tuple(map(str, range(classes))),
         columns={},
-        notes=workload.notes,
+        notes=workload.notes + (_PRETRAINED,) * pretrained,
         model=f"a {sizes.name} with {sizes.weights:,} trained weights",
         network=None,
         metric=scoring.name,
@@ -222,6 +224,7 @@ def plan_for(task: Task, name: str, metric: str | None, seed: int, device_name: 
         higher_is_better=scoring.higher_is_better,
         fixed_test=task.test is not None,
         digest=fingerprint.digest,
+        pretrained=pretrained,
     )
     modules = frozenset(fingerprint.modules)
     return Plan(about, workload, scoring, sizes, stackable, Training.batch_size, seed, device, dtype, modules)
