@@ -1,4 +1,4 @@
-"""Where GPU kernels are tested: on a GPU if there is one, and else in Triton's interpreter on the CPU."""
+"""Stand-ins for a GPU: Triton's interpreter for its kernels, and a tape of operations for its graphs."""
 
 import sys
 from contextlib import contextmanager
@@ -6,7 +6,10 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from schuss.engines.pytorch import graphs, updates
 from schuss.optim import compiled, gpu_kernel
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -40,3 +43,46 @@ def kernels_device():
             yield "cpu"
         finally:
             sys.modules.pop("schuss.engines.pytorch.stacked_convolutions", None)
+
+
+class Tape(TorchDispatchMode):
+    """Like a CUDA graph: capturing changes nothing, and a replay runs no Python and uses the captured memory."""
+
+    replays = 0
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.before, self.generator = [], [], torch.get_rng_state()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        storages = [each.untyped_storage() for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)]
+        self.before += [(storage, storage.clone()) for storage in storages]
+        result = function(*args, **kwargs or {})
+        if not function.is_view and torch.Tag.inplace_view not in function.tags:
+            self.calls.append((function, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))))
+        return result
+
+    def __exit__(self, *error):
+        super().__exit__(*error)
+        torch.set_rng_state(self.generator)
+        for storage, values in reversed(self.before):
+            storage.copy_(values)
+
+    def pool(self):
+        return None
+
+    def replay(self):
+        Tape.replays += 1
+        for function, args, kwargs, result in self.calls:
+            for old, new in zip(tree_leaves(result), tree_leaves(function(*args, **kwargs)), strict=True):
+                if torch.is_tensor(old):
+                    old.data.copy_(new)
+
+
+def replay_on_the_cpu(patch):
+    """A tape cannot hold a kernel, so a stack's optimizers take tensor code."""
+    patch.setattr(graphs, "_capture", lambda pool=None: Tape())
+    patch.setattr(torch.cuda, "get_sync_debug_mode", lambda: 0)
+    patch.setattr(torch.cuda, "set_sync_debug_mode", lambda mode: None)
+    patch.setattr(updates, "_has_kernel", lambda device, is_matrix: False)
+    patch.setattr(updates, "Graphs", lambda enabled: graphs.Graphs(True))

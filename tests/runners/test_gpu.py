@@ -1,12 +1,13 @@
 """What a GPU does in its own way, against the CPU's way."""
 
+import copy
 import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from gpus import kernels_device, needs_gpu
+from gpus import Tape, kernels_device, needs_gpu, replay_on_the_cpu
 from torch import nn
 from torch.nn import functional
 
@@ -123,16 +124,37 @@ def test_runs_on_a_gpu_follow_those_on_the_cpu(make, x, monkeypatch):
                 assert found.test_score == pytest.approx(expected.test_score, rel=4 * tolerance)
 
 
-@needs_gpu
-@pytest.mark.parametrize("count", [1, 3])
-def test_a_replayed_step_draws_the_dropout_masks_of_a_plain_one(count):
-    replaying = runner_for(Task(lambda: mlp(nn.Dropout(0.3)), functional.cross_entropy, (X, Y)), device="cuda")
-    workload = replaying.plan.workload
-    assert workload.recipe.replayed
-    plain = replace(replaying.plan, workload=replace(workload, recipe=replace(workload.recipe, replayed=False)))
-    runs = [run_of("adam", 0.01 * (1 + i)) for i in range(count)]
-    for one, other in zip(replaying.run(runs), ModuleRunner(plain).run(runs), strict=True):
-        np.testing.assert_allclose(one.curves.training_loss, other.curves.training_loss, rtol=1e-4)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize(
+    ("rules", "middle"),
+    [
+        (["adam"], nn.BatchNorm1d(12)),
+        (["schedule-free"], nn.BatchNorm1d(12)),
+        (["nadam", "momentum"], nn.BatchNorm1d(12)),
+        (["adamw-ema", "muon", "lp-adam"], nn.Linear(12, 12)),
+    ],
+)
+def test_replayed_runs_follow_plain_ones(rules, middle, device, monkeypatch):
+    def outcomes(replayed):
+        workload = replace(plan.workload, recipe=replace(plan.workload.recipe, replayed=replayed))
+        return ModuleRunner(replace(plan, workload=workload)).run(runs)
+
+    def make():
+        return mlp(nn.Tanh(), copy.deepcopy(middle), nn.Dropout(0.2))
+
+    task = Task(make, functional.cross_entropy, (X, Y), schedule=lambda step, steps: 1 - step / steps)
+    plan, replays = runner_for(task, device=device).plan, Tape.replays
+    runs = [run_of(rule, lr) for rule in rules for lr in (0.003, 0.3)[: len(rules)]]
+    monkeypatch.delattr(ModuleRunner, "_split_up")
+    expected = outcomes(False)
+    if device == "cpu":
+        replay_on_the_cpu(monkeypatch)
+    for found, plain in zip(outcomes(True), expected, strict=True):
+        assert (found.error, found.steps) == (None, plain.steps)
+        assert found.test_score == pytest.approx(plain.test_score, rel=0.01)
+        for curve in ("training_loss", "validation_loss", "training_accuracy"):
+            np.testing.assert_allclose(getattr(found.curves, curve), getattr(plain.curves, curve), rtol=0.01)
+    assert device == "cuda" or Tape.replays > replays + 20
 
 
 class Moody(nn.Module):

@@ -132,4 +132,6 @@ class Routines(NamedTuple):
 def routines() -> Routines:
     version = Fingerprint(Path(__file__).read_bytes()).digest[:12]
     writers = zip(Routines._fields, (10, 9, 9), (_write_outputs, _write_errors, _write_gradients), strict=True)
-    return Routines(*(machine_function(f"convolution_{name}_{version}", *rest) for name, *rest in writers))
+    return Routines(
+        *(machine_function(f"convolution_{name}_{version}", arity, write) for name, arity, write in writers)
+    )

@@ -44,7 +44,7 @@ class Single:
         loss, hits = loss.clone(), None if hits is None else hits.clone()
         if self._waits and not math.isfinite(loss.item()):
             return Step(loss, hopeless=True)
-        if self._parameters[0].is_cuda:  # each graph has gradients of its own
+        if self.objective.recipe.replayed:  # each graph has gradients of its own
             for parameter, gradient in zip(self._parameters, gradients, strict=True):
                 parameter.grad = gradient
         if self.objective.recipe.schedule:

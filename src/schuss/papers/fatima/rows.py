@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from schuss.errors import InputError
-from schuss.tasks.tables import Encoded, Part, Table, load_table
-from schuss.tasks.tables.encoding import ENCODERS
+from schuss.tasks.tables import Encoded, Part, Table, encoding, load_table
+from schuss.tasks.tables.encoders import fit_encoder
 from schuss.tasks.titanic import load_titanic
 
 TITANIC = "titanic"
@@ -52,4 +52,7 @@ def _features(table: Table, rows: np.ndarray, fit: int) -> Iterator[np.ndarray]:
     """Numbers stay as they are: `compare` would tame their outliers, which she does not."""
     for column in table.features:
         values = column.values[rows]
-        yield from [values] if column.kind == "number" else ENCODERS[column.kind](values, fit)
+        if column.kind == "number":
+            yield values
+        else:
+            yield from encoding.features([fit_encoder(column.kind, values[:fit])], [values], len(values)).T

@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from joblib.externals.loky.backend import resource_tracker
 
 from schuss.errors import InputError
@@ -134,6 +134,7 @@ def _start(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # a worker that grows holds a large model, and has no leak
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=end_with_parent, daemon=True).start()

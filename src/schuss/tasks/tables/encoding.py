@@ -9,7 +9,7 @@ import numpy as np
 
 from schuss.tasks.tables.encoders import Encoder, OneHot, fit_encoder
 from schuss.tasks.tables.splits import Split
-from schuss.tasks.tables.table import Kind, Problem, Table
+from schuss.tasks.tables.table import Problem, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +67,3 @@ def features(encoders: Sequence[Encoder], columns: Iterable[np.ndarray], rows: i
 
 def _spans(encoders: Sequence[Encoder]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate((each.width for each in encoders), initial=0))]
-
-
-def _by_kind(kind: Kind) -> Any:
-    return lambda values, fit: features([fit_encoder(kind, values[:fit])], [values], len(values)).T
-
-
-ENCODERS = {kind: _by_kind(kind) for kind in ("category", "date")}
