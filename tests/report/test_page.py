@@ -97,5 +97,5 @@ def test_users_text_stays_text_in_the_terminal_the_csv_and_the_code(nasty):
     assert [float(row["score"]) for row in rows] == nasty.table.score.tolist()
     assert nasty.code.keys() == {"PyTorch", "Keras"}
     for script in nasty.code.values():
-        assert ast.parse(script).body
-        assert not any(text in script for text in NASTY)
+        strings = [node.value for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Constant)]
+        assert [script.count(text) for text in NASTY] == [strings.count(text) for text in NASTY] == [1, 0, 0, 0]
