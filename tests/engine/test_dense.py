@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from schuss.engines import compiled
-from schuss.engines.training import Training
+from schuss.engines.training import VALIDATION_LOSS, Training
 from schuss.rules.catalogue import find
 from schuss.tasks.networks import Dense
 from schuss.tasks.tables import Encoded, Part
@@ -93,7 +93,7 @@ def autograd(data, model, optimizers, training, seed, evaluated=lambda model: mo
 
 
 def assert_follows(data, trained, losses, best, tolerance=2e-4):
-    np.testing.assert_allclose([trained.training_losses, trained.validation_losses], losses, rtol=tolerance)
+    np.testing.assert_allclose([trained.training_losses, trained.history[:, VALIDATION_LOSS]], losses, rtol=tolerance)
     expected = best(torch.tensor(data.validation.x).double()).detach().numpy()
     np.testing.assert_allclose(compiled.predict(trained.weights, data.validation.x), expected, atol=tolerance)
 
@@ -203,9 +203,11 @@ def test_stops_after_its_patience_and_keeps_the_best_weights():
     trained = compiled.train(
         data, Dense().initial_weights(5, 1, 0), find("adam"), {"lr": 0.01}, Training(patience=5), 0
     )
-    assert len(trained.validation_losses) == trained.validation_losses.argmin() + 6 < 200
+    assert len(trained.history[:, VALIDATION_LOSS]) == trained.history[:, VALIDATION_LOSS].argmin() + 6 < 200
     outputs = torch.tensor(compiled.predict(trained.weights, data.validation.x))
-    assert LOSSES["binary"](outputs, torch.tensor(data.validation.y)) == pytest.approx(trained.validation_losses.min())
+    assert LOSSES["binary"](outputs, torch.tensor(data.validation.y)) == pytest.approx(
+        trained.history[:, VALIDATION_LOSS].min()
+    )
 
 
 @pytest.mark.parametrize(
@@ -222,7 +224,7 @@ def test_later_divergence_keeps_the_best_finite_weights():
     data, layers = dataset("regression"), Dense(()).initial_weights(5, 1, 0)
     trained = compiled.train(data, layers, find("sgd"), {"lr": 30}, Training(patience=200), 0)
     assert trained.diverged
-    assert all(earlier < later for earlier, later in pairwise(trained.validation_losses))
+    assert all(earlier < later for earlier, later in pairwise(trained.history[:, VALIDATION_LOSS]))
     assert np.isfinite(compiled.predict(trained.weights, data.validation.x)).all()
 
 

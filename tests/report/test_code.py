@@ -14,7 +14,7 @@ from torch import nn
 
 import schuss
 from schuss.engines import compiled
-from schuss.engines.training import Training
+from schuss.engines.training import VALIDATION_LOSS, Training
 from schuss.report.snippets import pytorch_line
 from schuss.rules.catalogue import CATALOGUE
 from schuss.study.selection import pick
@@ -66,7 +66,7 @@ def test_the_class_follows_the_engine(name):
         optimizer.step()
         with optimizer.evaluation(model):
             losses.append(loss(data.validation).item())
-    np.testing.assert_allclose(losses, trained.validation_losses, rtol=1e-4)
+    np.testing.assert_allclose(losses, trained.history[:, VALIDATION_LOSS], rtol=1e-4)
 
 
 def split_of(name):

@@ -139,7 +139,3 @@ class Trained:
     @property
     def training_losses(self) -> np.ndarray:
         return self.history[:, TRAINING_LOSS]
-
-    @property
-    def validation_losses(self) -> np.ndarray:
-        return self.history[:, VALIDATION_LOSS]
