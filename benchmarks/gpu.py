@@ -30,7 +30,7 @@ PEERS = {
 }
 STEPS, EPOCHS = 30, 8
 # runs, and the target
-RUNS = {"cnn": (64, 15), "mlp": (64, 15), "transformer": (16, 1), "lstm": (2, 1)}
+RUNS = {"cnn": (64, 15), "mlp": (64, 15), "transformer": (4, 1), "lstm": (1, 1)}
 
 
 def stepping(make, shapes):

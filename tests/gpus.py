@@ -1,6 +1,5 @@
 """Stand-ins for a GPU: Triton's interpreter for its kernels, and a tape of operations for its graphs."""
 
-import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -17,7 +16,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 @contextmanager
 def kernels_device():
-    """Yields the device on which the "compiled" backend and a stack's convolutions now run."""
+    """Yields the device on which the "compiled" backend now runs."""
     if torch.cuda.is_available():
         yield "cuda"
         return
@@ -39,10 +38,7 @@ def kernels_device():
         patch.setattr(compiled, "gpu_kernel_for", gpu_kernel.gpu_kernel_for.__wrapped__)
         for name in ("sqrt", "exp", "expm1", "log", "log1p", "pow"):  # the interpreter has none of these
             patch.setattr(libdevice, name, from_numpy(getattr(np, name)))
-        try:
-            yield "cpu"
-        finally:
-            sys.modules.pop("schuss.engines.pytorch.stacked_convolutions", None)
+        yield "cpu"
 
 
 class Tape(TorchDispatchMode):

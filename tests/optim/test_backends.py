@@ -22,11 +22,12 @@ def assert_backends_agree(name, dtype, shapes, tolerance, **settings):
         for step in range(6):
             optimizer.zero_grad()
             give_gradients(weights[: 2 if step == 3 else None], step)  # their step counts part
-            optimizer.param_groups[0]["lr"] = 0.03 / (1 + step)
+            optimizer.param_groups[0]["lr"] = rate / (1 + step)
             optimizer.step()
         assert optimizer.backends[weights[1]] == backend
         return [(w.double() + optimizer.state[w].get("residual", 0)).cpu() for w in weights]
 
+    rate = 3000 if name == "exp-adadelta" else 0.03  # at the usual rate, its moves are a few roundings of a float32
     fused = run("fused", "cpu")
     with kernels_device() as device:
         for backend in ("compiled", "plain"):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from gpus import Tape, kernels_device, needs_gpu, replay_on_the_cpu
+from gpus import Tape, needs_gpu, replay_on_the_cpu
 from torch import nn
 from torch.nn import functional
 
@@ -73,31 +73,6 @@ def test_tensor_code_in_a_stack_follows_the_kernels(monkeypatch):
     expected = weights_after_steps(entries)
     monkeypatch.setattr(updates, "_has_kernel", lambda device, is_matrix: False)
     torch.testing.assert_close(weights_after_steps(entries), expected, rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("x", "weight", "padding", "axes"),
-    [
-        ((3, 2, 9, 8), (2, 5, 2, 3, 2), (0, 0), (None, 0, 0)),
-        ((3, 2, 4, 7, 6), (2, 18, 4, 3, 3), (1, 2), (1, 0, None)),
-        ((2, 40, 1, 9, 9), (3, 1, 1, 1), (0, 0), (0, None, 0)),
-    ],
-)
-def test_a_stack_s_convolutions_follow_pytorch_s(x, weight, padding, axes):
-    def run(device, dtype):
-        tensors = [each.to(device, dtype).requires_grad_() for each in drawn]
-        y = torch.vmap(lambda *parts: functional.conv2d(*parts, (1, 1), padding, (1, 1), 1), axes)(*tensors)
-        return y, [each.double().cpu() for each in (y, *torch.autograd.grad(y.sin().sum(), tensors))]
-
-    bias = (weight[-4],) if axes[2] is None else (2, weight[-4])
-    drawn = [torch.randn(shape, generator=GENERATOR) for shape in (x, weight, bias)]
-    with kernels_device() as device:
-        from schuss.engines.pytorch.stacked_convolutions import StackedConvolutions
-
-        with StackedConvolutions():
-            y, found = run(device, torch.float32)
-    assert "OfAllRuns" in y.grad_fn.name()
-    torch.testing.assert_close(found, run("cpu", torch.float64)[1], rtol=1e-4, atol=1e-3)
 
 
 @needs_gpu

@@ -16,7 +16,7 @@ from typing import Any
 from schuss.rules.program import WEIGHT, Node, Program
 from schuss.rules.values import CONDITIONS, SCALAR
 
-BLOCK = 1024
+BLOCK = 512
 """Elements."""
 
 

@@ -1,7 +1,7 @@
 """Runs that start from the same weights and see the same batches, trained as one batched model."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from schuss.engines.pytorch.graphs import Graphs
 from schuss.engines.pytorch.loop import Step, statistics_of
 from schuss.engines.pytorch.objective import Checkpoint, Objective
 from schuss.engines.pytorch.updates import Entry, Updates
-from schuss.optim import compiled
 from schuss.optim.matrices import hidden_matrices
 
 _REBUILT_AT = 0.75  # until only this share of the runs is left, those that have ended are carried along unseen
@@ -97,16 +96,7 @@ class Stack:
             return loss, hits, logits if isinstance(logits, Tensor) else loss
 
         # With one seed, the runs would draw the same dropout masks alone too.
-        with _convolutions(weights[0].device):
-            return vmap(one, randomness="same")(self._tensors(weights))
-
-
-def _convolutions(device: torch.device) -> AbstractContextManager[Any]:
-    if not compiled.is_available(device):
-        return nullcontext()
-    from schuss.engines.pytorch.stacked_convolutions import StackedConvolutions
-
-    return StackedConvolutions()
+        return vmap(one, randomness="same")(self._tensors(weights))
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
