@@ -10,6 +10,7 @@ import schuss
 from schuss.papers.elderman.entrants import SELECTED
 from schuss.papers.elderman.experiments import EXPERIMENTS
 from schuss.papers.elderman.points import measured_points, published_points, resampled_points
+from schuss.study.intervals import paired_interval
 
 VARIANTS, MODERN = ("lp-adam", "lada-adam"), ("adamw-ema", "muon", "schedule-free")
 BASES = ("adagrad", "adadelta", "rmsprop", "adam", "nadam", "amsgrad", "namsgrad")
@@ -134,9 +135,22 @@ def convergence(root: Path):
     return pd.DataFrame(rows, columns=["experiment", "base", "base_converged", "abs_converged", "verdict"])
 
 
+def lstm(root: Path):
+    """Each variant against Adam, all tuned. The interval is paired by split, and corrected for the splits' overlap."""
+    study = schuss.load(root / "lstm").study
+    names = [contender.label for contender in study.contenders]
+    losses = np.array([[each.outcomes[0].test_score for each in split.tuned] for split in study.splits])
+    adam, rows = losses[:, names.index("adam")], []
+    for name, own, profile in zip(names, losses.T, study.profiles, strict=False):
+        low, gain, high = paired_interval((adam - own) / adam.mean())
+        rows.append(("lstm", name, own.mean(), low, gain, high, profile.bands["training_loss"][1][-1]))
+    columns = ["study", "optimizer", "score", "gain_low", "gain", "gain_high", "median_final_training_loss"]
+    return pd.DataFrame(rows, columns=columns)
+
+
 def comparisons(root: Path):
     """Of `schuss compare`: the gain in test loss over Adam at its defaults."""
-    names = ("lstm", "titanic", "water")
+    names = ("titanic", "water")
     return (
         pd.concat({name: schuss.load(root / name).table for name in names}, names=["study"]).droplevel(1).reset_index()
     )

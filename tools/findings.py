@@ -30,7 +30,7 @@ STYLE = {
 
 def write_tables(root):
     TABLES.mkdir(exist_ok=True)
-    for table in (claims.ratios, claims.standings, claims.convergence, claims.comparisons):
+    for table in (claims.ratios, claims.standings, claims.convergence, claims.lstm, claims.comparisons):
         table(root).to_csv(TABLES / f"{table.__name__}.csv", index=False, float_format="%.5g")
     for name in ("tuned", "exact", "look-ahead", "modern"):
         files = sorted(root.glob(f"{name}*/elderman-[F-I].csv" if name == "modern" else f"{name}*/elderman-?.csv"))
@@ -87,14 +87,16 @@ def convergence(table):
     save(figure, "xor")
 
 
-def gains(name, table, titles):
-    figure, every = plt.subplots(1, len(titles), figsize=(1 + 4 * len(titles), 2.4), squeeze=False)
+def gains(name, table, titles, rival):
+    figure, every = plt.subplots(
+        1, len(titles), figsize=(1 + 4 * len(titles), 1 + 0.2 * table.optimizer.nunique()), squeeze=False
+    )
     for axes, (study, title) in zip(every[0], titles.items(), strict=True):
         rows = table[table.study == study]
         axes.hlines(rows.optimizer, 100 * rows.gain_low, 100 * rows.gain_high, lw=1)
         axes.plot(100 * rows.gain, rows.optimizer, "o", ms=4)
         axes.axvline(0, color="grey", lw=0.7)
-        axes.set(title=title, xlabel="gain in test loss over Adam at its defaults, %", ylim=(len(rows) - 0.5, -0.5))
+        axes.set(title=title, xlabel=f"gain in test loss over {rival}, %", ylim=(len(rows) - 0.5, -0.5))
     save(figure, name)
 
 
@@ -104,8 +106,8 @@ def save(figure, name):
 
 
 def draw():
-    ratios, standings, xor, comparisons = (
-        pd.read_csv(TABLES / f"{name}.csv") for name in ("ratios", "standings", "convergence", "comparisons")
+    ratios, standings, xor, lstm, comparisons = (
+        pd.read_csv(TABLES / f"{name}.csv") for name in ("ratios", "standings", "convergence", "lstm", "comparisons")
     )
     ranked, test = ratios.query("measure != 'test_loss'"), ratios.query("measure == 'test_loss'")
     settings = {"thesis": "The thesis's settings", "tuned": "Equal tuning", "exact": "Equal tuning, exact correction"}
@@ -122,8 +124,13 @@ def draw():
     panels("modern", ratios, 2.8, {title: f"setting == 'modern' and measure == '{m}'" for title, m in costs.items()})
     points(standings)
     convergence(xor)
-    gains("lstm", comparisons, {"lstm": "An LSTM on MNIST, all tuned"})
-    gains("fatima", comparisons, {"titanic": "Titanic, all tuned", "water": "Water potability, all tuned"})
+    gains("lstm", lstm.query("optimizer != 'adam'"), {"lstm": "An LSTM on MNIST"}, "Adam with equal tuning")
+    gains(
+        "fatima",
+        comparisons,
+        {"titanic": "Titanic, all tuned", "water": "Water potability, all tuned"},
+        "Adam at its defaults",
+    )
 
 
 if __name__ == "__main__":
