@@ -19,6 +19,7 @@ nav:
       - rules.md
   - The papers:
       - Reproducing them: papers.md
+      - What holds: findings.md
   - Reference:
       - performance.md
       - formats.md

@@ -6,7 +6,7 @@ with its compiled code in the cache. Run it with any of: fatima, rosenbrock, xor
 
 `cost` times a whole training step of the thesis's networks on one core, with Adam and with its two best variants.
 
-`misses` times nothing. It looks into the results that differ from the papers', with other seeds and settings.
+`misses` and `dropout` time nothing. They look into the results that differ from the papers'.
 """
 
 import json
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 from targets import Targets, seconds  # isort: skip
 
@@ -155,6 +156,19 @@ def cost(_):
         print(f"{key}: Adam takes {adam * 1e6:,.0f} µs a step ({flops / adam / 1e9:.0f} GFLOP/s); {ratios}")
 
 
+def dropout(_):
+    """Experiment N's two rows that differ, scored with dropout left on."""
+    import torch
+
+    experiment = EXPERIMENTS["N"]
+    runner, training = experiment.runner("cpu"), to_the_end(experiment.length.epochs, BATCH_SIZE)
+    with mock.patch.object(torch.nn.Dropout, "train", lambda layer, mode: layer):
+        for entrant in choice_of("handbrake,exp-adam").entrants(experiment, tune=False):
+            curves = runner.run([Run(entrant.rule, entrant.whole_point, 0, 0, True, training)])[0].curves
+            accuracy, cost = 100 * curves.validation_accuracy.max(), curves.validation_loss.min()
+            print(f"N, {entrant.name}, with dropout on: best test accuracy {accuracy:.2f}%, lowest cost {cost:.4f}")
+
+
 def misses(_):
     rows_of_a = [timed(["A"], seed=seed)[1].table.set_index("optimizer") for seed in range(SEEDS)]
     print("A, rows that agree, by seed:", [int(each.agrees.sum()) for each in rows_of_a])
@@ -188,7 +202,7 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["keras"]:
         print(json.dumps(keras_epochs()))
     else:
-        parts, targets = {part.__name__: part for part in (fatima, rosenbrock, xor, cost, misses)}, Targets()
+        parts, targets = {part.__name__: part for part in (fatima, rosenbrock, xor, cost, dropout, misses)}, Targets()
         for name in sys.argv[1:] or ("fatima", "rosenbrock", "xor", "cost"):
             parts[name](targets)
         targets.finish()
