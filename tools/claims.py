@@ -99,9 +99,9 @@ def standings(root: Path):
     everything, rows = list(schuss.papers.load(root / "elderman").measurements.values()), []
     for span, chosen in (("A to P", everything), ("F to P", [each for each in everything if each.key >= "F"])):
         scores, drawn = measured_points(chosen), resampled_points(chosen, SELECTED).sum(axis=1)
-        # The order that each of the first five runs gives alone.
+        count = min(each.runs for each in chosen)  # the orders that the first runs give, each alone
         alone = sum(
-            stats.rankdata(-np.nan_to_num([runs[name][:5] for name in SELECTED], nan=np.inf), axis=0)
+            stats.rankdata(-np.nan_to_num([runs[name][:count] for name in SELECTED], nan=np.inf), axis=0)
             for runs in ({line.label: line.by_run for line in each.lines} for each in chosen)
         )
         for at, name in enumerate(SELECTED):

@@ -48,13 +48,13 @@ def changes(axes, rows, title):
         label = name if rows.against.nunique() == 1 else f"{name} / {rival}"
         drawn = axes.errorbar(value, y, xerr=[value - low, high - value], fmt="o", ms=3.5, lw=1, label=label)
         axes.plot(published, y, "x", ms=4, mew=0.8, color=drawn[0].get_color())
-    ticks = [-100, -10, -1, 0, 1, 10, 100, 1000]
+    ticks = [-100, -10, -1, 0, 1, 10, 100, 10_000]
     axes.axvline(0, color="grey", lw=0.7)
     axes.set_xscale("symlog", linthresh=1, linscale=0.7)
-    axes.set_xticks(ticks, [f"{tick:+}%" if tick else "0" for tick in ticks])
-    reach = np.clip([100 * (rows.low.min() - 1) * 1.5, 100 * (rows.high.max() - 1) * 1.5], [-100, 2], [-2, 5000])
-    axes.set(title=title, xlim=reach, yticks=range(len(keys)), yticklabels=keys, ylim=(len(keys) - 0.5, -0.5))
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.07), ncols=2 if rows.against.nunique() == 1 else 1)
+    axes.set_xticks(ticks, [f"{tick:+,}" if tick else "0" for tick in ticks], fontsize=7.5)
+    reach = np.clip([100 * (rows.low.min() - 1) * 1.5, 100 * (rows.high.max() - 1) * 1.5], [-130, 2], [-2, np.inf])
+    axes.set(title=f"{title}, %", xlim=reach, yticks=range(len(keys)), yticklabels=keys, ylim=(len(keys) - 0.5, -0.5))
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.07), ncols=3 if rows.against.nunique() == 1 else 1)
 
 
 def panels(name, ratios, height, selections):
@@ -79,7 +79,7 @@ def points(standings):
 
 def convergence(table):
     figure, axes = plt.subplots(figsize=(4.6, 3.8))
-    axes.plot([0, 100], [0, 100], color="grey", lw=0.7)
+    axes.plot([50, 100], [50, 100], color="grey", lw=0.7)
     for key, rows in table.groupby("experiment"):
         axes.plot(rows.base_converged, rows.abs_converged, "o", ms=4, alpha=0.8, label=key)
     axes.set(xlabel="the base rule", ylabel="its Abs variant", title="Runs that converge on XOR, %")
