@@ -78,7 +78,8 @@ def _write_panel(
     # Each sum waits for its last term, so a tile of one vector takes no longer for being high. If three or more rows
     # are left, they go in one such tile, which repeats the last of them.
     for height, repeats in ((highest, 0), *[(highest, highest - 3)] * (width == 1), (2, 0), (1, 0)):
-        bottom = least(builder, builder.and_(builder.add(end, I64(repeats)), I64(-height)), end)
+        filled = builder.and_(builder.add(builder.sub(end, top), I64(repeats)), I64(-height))
+        bottom = least(builder, builder.add(top, filled), end)
         arguments = [depth, top, bottom, left, I64(0) if excess is None else excess, *p]
         is_needed = builder.icmp_signed("<", top, bottom)
         with builder.if_then(is_needed), lanes.apart(arguments) as (its, (start, first, stop, column, count, *fields)):
