@@ -1,6 +1,7 @@
 """A program's elementwise operations in LLVM."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -17,10 +18,22 @@ TRANSCENDENTAL = {"exp": "exp", "expm1": "expm1", "log": "log", "log1p": "log1p"
 
 
 def cheapest(program: Program, at: int) -> str:
-    """A node's operation. A maximum or minimum takes one instruction, not three, if its limit cannot be NaN."""
+    """A node's operation, or a cheaper one that serves for its arguments."""
     op, args, _, _ = program.nodes[at]
+    if op in ("add", "subtract"):
+        # The program alone decides what is fused, so a result does not depend on the dtype or on the loop.
+        sides = [side for side, arg in zip(("left", "right"), args, strict=True) if arg in _fusible(program)]
+        return f"{op}_fusing_{sides[0]}" if sides else op
+    # A maximum or minimum takes one instruction, not three, if its limit cannot be NaN.
     limited = {"maximum": "at_least", "minimum": "at_most"}.get(op)
     return limited if limited and abs(_constant_value(program, args[1])) > 0 else op  # a limit of 0 could flip a sign
+
+
+@lru_cache(maxsize=64)
+def _fusible(program: Program) -> set[int]:
+    """The elementwise products that are used once, so that nothing else sees them rounded."""
+    uses = Counter([*program.results.values(), *(arg for node in program.nodes for arg in node.args)])
+    return {at for at, node in enumerate(program.nodes) if node.op == "multiply" and node.shape and uses[at] == 1}
 
 
 @lru_cache(maxsize=4096)
@@ -42,6 +55,11 @@ def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
     def extreme(comparison: str, a: ir.Value, b: ir.Value) -> ir.Value:
         return lanes.pick(a, "==", a, lanes.pick(a, comparison, b, a, b), a)
 
+    def fused(product: ir.Value, addend: ir.Value, negated: bool = False) -> ir.Value:
+        """addend ± product. A product that was read from memory has no factors to fuse."""
+        a, b = product.operands if product.opname == "fmul" else (product, lanes.constant(1))
+        return lanes.multiply_add(builder.fneg(a) if negated else a, b, addend)
+
     def from_library(name: str, *args: ir.Value) -> ir.Value:
         return call(builder, name, lanes.type, args)
 
@@ -50,6 +68,10 @@ def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
         "add": lanes.add,
         "subtract": lanes.subtract,
         "multiply": lanes.multiply,
+        "add_fusing_left": fused,
+        "add_fusing_right": lambda a, b: fused(b, a),
+        "subtract_fusing_left": lambda a, b: fused(a, builder.fneg(b)),
+        "subtract_fusing_right": lambda a, b: fused(b, a, negated=True),
         "divide": builder.fdiv,
         "negative": builder.fneg,
         "abs": partial(lanes.intrinsic, "fabs"),

@@ -123,13 +123,17 @@ class Lanes:
         return self.builder.shuffle_vector(first, first, self.of(I32)(None))
 
     def add(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fadd(a, b, flags=["contract"])
+        return self.builder.fadd(a, b)
 
     def subtract(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fsub(a, b, flags=["contract"])
+        return self.builder.fsub(a, b)
 
     def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fmul(a, b, flags=["contract"])
+        return self.builder.fmul(a, b)
+
+    def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+        """a·b + c, rounded once if the processor can. LLVM itself has no leave to fuse: its choices vary by loop."""
+        return self.intrinsic("fmuladd", a, b, c)
 
     def intrinsic(self, name: str, *args: ir.Value) -> ir.Value:
         return call(self.builder, f"llvm.{name}.{self._suffix(self.element)}", self.type, args)

@@ -29,9 +29,8 @@ class Series:
     def expm1(self, x: ir.Value) -> ir.Value:
         lanes, one = self.lanes, self.lanes.constant(1)
         fraction, scale = self._exp_parts(x, self.exp_terms + 1)  # its result can be small beside the error of e^x
-        return lanes.pick(
-            scale, "==", one, fraction, lanes.subtract(lanes.multiply(lanes.add(fraction, one), scale), one)
-        )
+        general = lanes.multiply_add(lanes.add(fraction, one), scale, lanes.constant(-1))
+        return lanes.pick(scale, "==", one, fraction, general)
 
     def log(self, x: ir.Value) -> ir.Value:
         return self._log(x, None)
@@ -53,10 +52,10 @@ class Series:
         x = lanes.pick(high, "<", x, high, x)
         # Adding this rounds to a whole number, and leaves n + bias in the lowest bits.
         rounder = constant(1.5 * 2**self.limits.nmant + bias)
-        shifted = lanes.add(lanes.multiply(x, constant(1 / math.log(2))), rounder)
+        shifted = lanes.multiply_add(x, constant(1 / math.log(2)), rounder)
         n = lanes.subtract(shifted, rounder)
         for part in (_LN2_HIGH, _LN2_LOW):
-            x = lanes.subtract(x, lanes.multiply(n, constant(part)))
+            x = lanes.multiply_add(n, constant(-part), x)
         taylor = self._polynomial(x, [1 / math.factorial(k + 1) for k in range(terms)])
         scale = self.builder.shl(self._bits(shifted), constant(self.limits.nmant, self.word))
         return lanes.multiply(x, taylor), self.builder.bitcast(scale, lanes.type)
@@ -72,7 +71,7 @@ class Series:
             f = lanes.pick(n, "==", constant(0), exact_excess, f)
         s = builder.fdiv(f, lanes.add(f, constant(2)))
         atanh = self._polynomial(lanes.multiply(s, s), [2 / (2 * k + 1) for k in range(self.log_terms)])
-        result = lanes.add(lanes.multiply(s, atanh), lanes.multiply(n, constant(math.log(2))))
+        result = lanes.multiply_add(s, atanh, lanes.multiply(n, constant(math.log(2))))
         result = lanes.pick(x, "<", constant(math.inf), result, x)
         result = lanes.pick(x, "<", constant(float(self.limits.tiny)), constant(-math.inf), result)
         return lanes.pick(x, "<", constant(0), constant(math.nan), result)
@@ -80,7 +79,7 @@ class Series:
     def _polynomial(self, x: ir.Value, coefficients: Sequence[float]) -> ir.Value:
         result = self.lanes.constant(coefficients[-1])
         for coefficient in reversed(coefficients[:-1]):
-            result = self.lanes.add(self.lanes.multiply(result, x), self.lanes.constant(coefficient))
+            result = self.lanes.multiply_add(result, x, self.lanes.constant(coefficient))
         return result
 
     def _bits(self, x: ir.Value) -> ir.Value:
