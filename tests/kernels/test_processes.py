@@ -2,8 +2,10 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -46,3 +48,13 @@ def test_narrower_vector_registers_give_the_same_scores(processor, features):
     narrow = run(COMPARE, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features)
     result = schuss.compare("iris", optimizers="lp-adam,muon", trials=1, splits=2, seeds=1, epochs=3)
     assert float(narrow.split()[-1]) == pytest.approx(result.table.score.sum(), rel=1e-4)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+@pytest.mark.parametrize(("processor", "features"), [("haswell", "+avx,+avx2,+fma,+f16c"), ("x86-64", "+sse2")])
+def test_the_kernels_pass_their_tests_on_older_processors(processor, features):
+    here = Path(__file__)
+    arguments = ["-q", "-p", "no:cacheprovider", f"--ignore={here}", str(here.parent)]
+    code = f"import pytest; pytest.main({arguments})"
+    printed = run(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features)
+    assert re.match(r"\d+ passed", printed.splitlines()[-1]), printed

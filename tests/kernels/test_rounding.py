@@ -5,7 +5,9 @@ import pytest
 from stepping import Stepper
 
 from schuss.kernels.binding import address, record_for
+from schuss.kernels.compiling import machine_function
 from schuss.kernels.kernel import kernel_for
+from schuss.kernels.lanes import Lanes
 from schuss.rules.catalogue import find
 from schuss.rules.recording import record
 
@@ -39,3 +41,27 @@ def test_float16_weights_and_their_residual_add_up_to_the_float32_weights(name):
         row = np.array(record_for(program, weights.shape, address(weights), address(gradient), 0, places))
         kernel_for(program).ctypes(address(row), address(values), 0, weights.size, 1)
         np.testing.assert_array_equal(weights + state["residual"], single.step(gradient))
+
+
+def converted(array, dtype):
+    source, target = array.dtype.name, np.empty(len(array), dtype)
+
+    def write(builder, args):
+        lanes = Lanes.filling(builder, "float32")
+        lanes.sweep(
+            args[2], lambda at, mask: lanes.store(lanes.load(args[0], at, mask, source), args[1], at, mask, dtype)
+        )
+
+    machine_function(f"{source}_to_{dtype}", 3, write).ctypes(address(array), address(target), len(array))
+    return target
+
+
+def test_float16_is_converted_as_numpy_does():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    # Each float16, each tie between two of them, and the neighbours of both, among all the exponents of float32.
+    singles = (np.arange(2**20, dtype=np.uint32) << 12)[:, None] + np.array([0, 1, 0xFFF], np.uint32)
+    for array, dtype in (halves, "float32"), (singles.ravel().view(np.float32), "float16"):
+        with np.errstate(all="ignore"):
+            found, expected = converted(array, dtype), array.astype(dtype)
+        np.testing.assert_array_equal(found, expected)
+        np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))

@@ -6,7 +6,7 @@ a matrix product. With explicit vector types none of that is left to chance, on 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
@@ -20,7 +20,9 @@ _STORED = {
     "bfloat16": ir.IntType(16),
 }
 BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+_REBIAS = (127 - 15) << 23  # what float32 adds to an exponent beyond what float16 does
 PADDING = 16
+IS_X86 = binding.get_process_triple().startswith("x86")
 
 
 class Registers(NamedTuple):
@@ -40,6 +42,11 @@ def has_bfloat16_products() -> bool:
     return "+avx512bf16" in _features()
 
 
+def _converts_float16() -> bool:
+    """Where the processor does not, LLVM calls a library that Numba does not link."""
+    return not IS_X86 or "+f16c" in _features()
+
+
 @cache
 def registers() -> Registers:
     """The vector registers of the processor that Numba compiles for."""
@@ -48,7 +55,7 @@ def registers() -> Registers:
         return Registers(64, 32)
     if "+avx" in features:
         return Registers(32, 16)
-    return Registers(16, 16 if binding.get_process_triple().startswith("x86") else 32)
+    return Registers(16, 16 if IS_X86 else 32)
 
 
 def padded(size: int) -> int:
@@ -211,6 +218,8 @@ class Lanes:
     def widen(self, value: ir.Value, dtype: str) -> ir.Value:
         """Turn the bits of half-precision floats into float32."""
         builder = self.builder
+        if dtype == "float16" and not _converts_float16():
+            return self._widen_float16(builder.zext(value, self.of(I32)))
         if dtype == "float16":
             return builder.fpext(builder.bitcast(value, self.of(ir.HalfType())), self.type)
         if dtype == "bfloat16":
@@ -220,14 +229,41 @@ class Lanes:
     def narrow(self, value: ir.Value, dtype: str) -> ir.Value:
         """Round float32 to the bits of half-precision floats, to the nearest, and to even on a tie."""
         builder, short = self.builder, self.of(ir.IntType(16))
+        if dtype == "float16" and not _converts_float16():
+            return builder.trunc(self._narrow_float16(value), short)
         if dtype == "float16":
             return builder.bitcast(builder.fptrunc(value, self.of(ir.HalfType())), short)
         if dtype == "bfloat16":
-            bits, sixteen = builder.bitcast(value, self.of(I32)), self.constant(16, I32)
-            odd = builder.and_(builder.lshr(bits, sixteen), self.constant(1, I32))
-            rounded = builder.lshr(builder.add(builder.add(bits, odd), self.constant(0x7FFF, I32)), sixteen)
+            rounded = self._round_off(builder.bitcast(value, self.of(I32)), 16)
             return builder.trunc(self.pick(value, "==", value, rounded, self.constant(0x7FC0, I32)), short)
         return value
+
+    def _widen_float16(self, bits: ir.Value) -> ir.Value:
+        """No float32 on the way is subnormal, here or in `_narrow_float16`, since a step counts those as 0."""
+        builder, word = self.builder, partial(self.constant, element=I32)
+        size = builder.and_(bits, word(0x7FFF))
+        rebias = builder.select(builder.icmp_signed("<", size, word(0x7C00)), word(_REBIAS), word(2 * _REBIAS))
+        normal = builder.bitcast(builder.add(builder.shl(size, word(13)), rebias), self.type)
+        subnormal = self.multiply(builder.sitofp(size, self.type), self.constant(2**-24))
+        result = builder.select(builder.icmp_signed("<", size, word(0x400)), subnormal, normal)
+        return self.intrinsic("copysign", result, builder.bitcast(builder.shl(bits, word(16)), self.type))
+
+    def _narrow_float16(self, value: ir.Value) -> ir.Value:
+        builder, word = self.builder, partial(self.constant, element=I32)
+        size, bits = self.intrinsic("fabs", value), partial(builder.bitcast, typ=self.of(I32))
+        normal = self._round_off(builder.sub(bits(size), word(_REBIAS)), 13)
+        # Above 0.5, float32 has the spacing of subnormal float16, so the addition rounds.
+        subnormal = builder.sub(bits(self.add(size, self.constant(0.5))), bits(self.constant(0.5)))
+        result = self.pick(size, "<", self.constant(2**-14), subnormal, normal)
+        result = self.pick(size, "<", self.constant(2**16), result, word(0x7C00))
+        result = self.pick(size, "==", size, result, word(0x7E00))
+        return builder.or_(result, builder.and_(builder.lshr(bits(value), word(16)), word(0x8000)))
+
+    def _round_off(self, bits: ir.Value, number: int) -> ir.Value:
+        """Drop the lowest bits, rounding to the nearest, and to even on a tie."""
+        builder, word = self.builder, partial(self.constant, element=I32)
+        odd = builder.and_(builder.lshr(bits, word(number)), word(1))
+        return builder.lshr(builder.add(builder.add(bits, odd), word(2 ** (number - 1) - 1)), word(number))
 
     def _place(self, address: ir.Value, index: int | ir.Value, stored: ir.Type) -> ir.Value:
         return self.builder.bitcast(pointer(self.builder, address, stored, index), self.of(stored).as_pointer())

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from schuss.kernels.compiling import intrinsic
-from schuss.kernels.lanes import I32, I64, call, pointer
+from schuss.kernels.lanes import I32, I64, IS_X86, call, pointer
 
 FLOAT = 4
 """The bytes of a float32."""
 
 _FLUSH_SUBNORMALS = 0x8040  # the bits "flush to zero" and "denormals are zero" of x86's control register
-_IS_X86 = binding.get_process_triple().startswith("x86")
 
 
 def _code(write: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,5 +71,5 @@ def _set_mode(builder: ir.IRBuilder, mode: ir.Value) -> None:
 
 
 def _control(builder: ir.IRBuilder, instruction: str, slot: ir.Value) -> None:
-    if _IS_X86:
+    if IS_X86:
         call(builder, f"llvm.x86.sse.{instruction}", ir.VoidType(), [builder.bitcast(slot, cgutils.voidptr_t)])
