@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from schuss.engines.pytorch import graphs, updates
-from schuss.optim import compiled, gpu_kernel
+from schuss.compiler.triton import step
+from schuss.engines.pytorch import graphs
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -32,12 +32,16 @@ def kernels_device():
 
         return call
 
+    def total(x, axis):
+        return triton.language.tensor(TensorHandle(x.handle.data.sum(keepdims=True), x.handle.dtype), x.dtype)
+
     with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
         patch.setenv("TRITON_INTERPRET", "1")
-        patch.setattr(compiled, "is_available", lambda device: device.type == "cpu")
-        patch.setattr(compiled, "gpu_kernel_for", gpu_kernel.gpu_kernel_for.__wrapped__)
+        patch.setattr(step, "is_available", lambda device: device.type == "cpu")
+        patch.setattr(step, "kernel_of", step.kernel_of.__wrapped__)
         for name in ("sqrt", "exp", "expm1", "log", "log1p", "pow"):  # the interpreter has none of these
             patch.setattr(libdevice, name, from_numpy(getattr(np, name)))
+        patch.setattr(triton.language, "sum", total)  # Triton's own was made for the compiler when it was imported
         yield "cpu"
 
 
@@ -76,9 +80,7 @@ class Tape(TorchDispatchMode):
 
 
 def replay_on_the_cpu(patch):
-    """A tape cannot hold a kernel, so a stack's optimizers take tensor code."""
+    """A tape cannot hold a kernel, so it takes a stack's passes and not its optimizers."""
     patch.setattr(graphs, "_capture", lambda pool=None: Tape())
     patch.setattr(torch.cuda, "get_sync_debug_mode", lambda: 0)
     patch.setattr(torch.cuda, "set_sync_debug_mode", lambda mode: None)
-    patch.setattr(updates, "_has_kernel", lambda device, is_matrix: False)
-    patch.setattr(updates, "Graphs", lambda enabled: graphs.Graphs(True))

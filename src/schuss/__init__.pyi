@@ -12,6 +12,7 @@ from .result import load as load
 from .rules.catalogue import variant as variant
 from .rules.definition import rule as rule
 from .rules.histories import History as History
+from .rules.schedule import Schedule as Schedule
 from .rules.spaces import Range as Range
 from .tasks.tables.preprocessor import Preprocessor as Preprocessor
 from .tasks.task import Task as Task

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from stepping import Stepper
 
-from schuss.kernels.binding import address, record_for
+from schuss.compiler.backend import Target
+from schuss.compiler.llvm.step import LLVMStep
+from schuss.compiler.tracing import trace
 from schuss.kernels.compiling import machine_function
-from schuss.kernels.kernel import kernel_for
 from schuss.kernels.lanes import Lanes
+from schuss.kernels.memory import address
 from schuss.rules.catalogue import find
-from schuss.rules.recording import record
 
 RULES = ["adamw", "abs-adam", "abs-nadam", "lp-adam", "lada-adam", "exp-adam", "ademamix", "adadelta"]
 
@@ -34,12 +35,12 @@ def test_float16_weights_and_their_residual_add_up_to_the_float32_weights(name):
     weights, *gradients = np.random.default_rng(0).normal(size=(20, 300)).astype(np.float16)
     single = Stepper(name, weights, "float32", **decay(name))
     flags, numbers = find(name).configure(decay(name))
-    program = record(find(name), flags, dtype="float16").step
-    state = {key: array.copy() for key, array in single.bound.state.items()} | {"residual": np.zeros(300, np.float32)}
-    values, places = np.array([numbers[key] for key in program.numbers]), {key: address(state[key]) for key in state}
+    found = trace(find(name), flags, weights.shape, "float16")
+    state = {key: array.copy() for key, array in single.state.items()} | {"residual": np.zeros(300, np.float32)}
+    step = LLVMStep([Target(found.step, found.lengths(weights.shape), np.array([*numbers.values()]), weights, state)])
     for gradient in gradients:
-        row = np.array(record_for(program, weights.shape, address(weights), address(gradient), 0, places))
-        kernel_for(program).ctypes(address(row), address(values), 0, weights.size, 1)
+        step.send(np.array([address(gradient)]))
+        step.launch()
         np.testing.assert_array_equal(weights + state["residual"], single.step(gradient))
 
 

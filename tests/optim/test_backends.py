@@ -6,11 +6,13 @@ from gpus import kernels_device, needs_gpu
 from optimizing import SHAPES, assert_equal, assert_same_moves, build, give_gradients, parameters, take_steps
 
 import schuss
-from schuss.optim import compiled, gpu_kernel
+from schuss.compiler.lowering import Pass, lower
+from schuss.compiler.tracing import trace
+from schuss.compiler.triton import step as triton_step
+from schuss.compiler.triton.kernel import BLOCK, kernel_of, source_of
 from schuss.rules.catalogue import find
-from schuss.rules.recording import record
 
-BLOCKS = [*SHAPES, (gpu_kernel.BLOCK + 5,)]
+BLOCKS = [*SHAPES, (BLOCK + 5,)]
 
 
 def assert_backends_agree(name, dtype, shapes, tolerance, **settings):
@@ -81,15 +83,25 @@ def test_views_of_one_buffer_are_updated_and_their_neighbours_are_not():
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"),
-    [("lada-namsgrad", "bfloat16"), ("exp-adadelta", "float64"), ("handbrake", "float16"), ("nadam", "float32")],
+    ("name", "dtype", "settings"),
+    [
+        ("lada-namsgrad", "bfloat16", {}),
+        ("exp-adadelta", "float64", {}),
+        ("handbrake", "float16", {}),
+        ("nadam", "float32", {"clip": 1.0, "cautious": True}),
+        ("muon", "float32", {}),
+    ],
 )
-def test_kernels_compile_for_a_gpu_without_one(name, dtype):
+def test_kernels_compile_for_a_gpu_without_one(name, dtype, settings):
     triton = pytest.importorskip("triton")
     rule = find(name)
-    kernel = gpu_kernel.gpu_kernel_for(record(rule, rule.configure({}).flags, dtype=dtype).step)
-    source = triton.compiler.ASTSource(kernel, {"table": "*i64", "owners": "*i32"})
-    assert "st.global" in triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 80, 32)).asm["ptx"]
+    lowered = lower(trace(rule, rule.configure(settings).flags, (5, 7), dtype).step, True, dtype != "float64")
+    stages = [(program, stage) for program, rounds in lowered.branches for stages in rounds for stage in stages]
+    for text in {source_of(lowered, program, stage) for program, stage in stages if isinstance(stage, Pass)}:
+        signature = {"table": "*i64", "owners": "*i32", "width": "i32", "branch": "i32"}
+        source = triton.compiler.ASTSource(kernel_of(text), signature)
+        code = triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 80, 32)).asm["ptx"]
+        assert "st.global" in code or "add.f64" in code
 
 
 @needs_gpu
@@ -97,8 +109,8 @@ def test_a_failing_triton_is_reported_and_the_step_is_still_right(monkeypatch):
     def absent(program):
         raise RuntimeError("no compiler found")
 
-    monkeypatch.setattr(compiled, "gpu_kernel_for", absent)
-    monkeypatch.setattr(compiled, "is_available", compiled.is_available.__wrapped__)
+    monkeypatch.setattr(triton_step, "kernel_of", absent)
+    monkeypatch.setattr(triton_step, "is_available", triton_step.is_available.__wrapped__)
     weights = [weight.detach().cuda() for weight in parameters()]
     with pytest.warns(UserWarning, match="no compiler found"):
         take_steps(weights, schuss.optim.Adam(weights), 3)

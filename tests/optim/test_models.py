@@ -8,7 +8,7 @@ from optimizing import assert_equal, assert_same_moves, noise, take_steps
 from torch import nn
 
 import schuss
-from schuss.optim.matrices import hidden_matrices
+from schuss.optim.routing import routes
 from schuss.rules.catalogue import find
 
 AVERAGING = ["adamw-ema", "schedule-free"]
@@ -92,7 +92,7 @@ def test_hidden_matrices_leave_out_embeddings_vectors_and_the_head(tied):
     if tied:
         model.head.weight = model.embedding.weight
     names = {weight: name for name, weight in model.named_parameters()}
-    assert {names[weight] for weight in hidden_matrices(model)} == {
+    assert {names[weight] for weight, route in routes(model).items() if route} == {
         "convolution.weight", "lstm.weight_ih_l0", "lstm.weight_hh_l0",
         "attention.in_proj_weight", "attention.out_proj.weight", "last.weight",
     }  # fmt: skip

@@ -11,7 +11,8 @@ import pytest
 import torch
 from optimizing import assert_equal, build, take_steps
 
-from schuss.kernels.sharing import launch_in_new_threads
+from schuss.compiler.llvm.jobs import launch_in_new_threads
+from schuss.rules.catalogue import CATALOGUE
 
 LARGE_STEP = """
 def large_step(name="adam"):
@@ -93,7 +94,7 @@ def test_two_python_threads_can_step_at_once(name, without_openmp, monkeypatch):
 
     expected = train(0)
     if without_openmp:
-        monkeypatch.setattr("schuss.optim.fused._LAUNCH", launch_in_new_threads)
+        monkeypatch.setattr("schuss.compiler.dispatch._LAUNCH", launch_in_new_threads)
     with ThreadPoolExecutor(2) as pool:
         assert_equal(list(pool.map(train, range(2))), [expected] * 2)
 
@@ -106,7 +107,7 @@ def test_two_processes_with_ddp_and_with_dtensor_match_one(tmp_path):
         for rank in "01"
     ]
     try:
-        assert [rank.communicate(timeout=400)[0] for rank in ranks] == [b"47 agree\n"] * 2
+        assert [rank.communicate(timeout=400)[0] for rank in ranks] == [b"%d agree\n" % len(CATALOGUE)] * 2
     finally:
         for rank in ranks:
             rank.kill()

@@ -59,7 +59,7 @@ def test_beyond_that_steps_stay_finite_and_no_weight_freezes(name, settings):
     stepper = Stepper(name, 0 * extremes, "float32", **settings)
     moves = np.array([stepper.move(g) for g in [extremes] * 20 + [np.ones(8)] * 200 + [extremes]])
     assert np.isfinite(moves).all()
-    assert all(np.isfinite(state).all() for state in stepper.bound.state.values())
+    assert all(np.isfinite(state).all() for state in stepper.state.values())
     assert (moves[-1, 4:] != 0).all()  # a gradient like the one that it met still moves the weight
     assert (moves[-2, :4] != 0).all()
 

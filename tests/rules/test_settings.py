@@ -2,8 +2,8 @@ import pytest
 
 import schuss
 from schuss import InputError
+from schuss.compiler.tracing import probe
 from schuss.rules.catalogue import CATALOGUE, find
-from schuss.rules.recording import record
 from schuss.rules.spaces import settings_at
 
 
@@ -28,7 +28,7 @@ from schuss.rules.spaces import settings_at
 )
 def test_a_senseless_setting_is_named(name, settings, message):
     with pytest.raises(InputError, match=message):
-        record(find(name), find(name).configure(settings).flags)
+        probe(find(name), find(name).configure(settings).flags)
 
 
 def test_numbers_do_not_specialise_a_rule_but_flags_do():

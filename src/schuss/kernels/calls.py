@@ -59,7 +59,3 @@ def _caller(signature: Any, leading: list[Any], target: Callable[[ir.IRBuilder, 
         return signature.return_type(types.StarArgTuple.from_types(args)), generate
 
     return call
-
-
-call_kernel = by_address(types.void(*[types.int64] * 5))
-"""Calls the kernel at an address. One loop thus serves all rules, and is compiled once."""

@@ -34,7 +34,9 @@ def _array_of(element: Any) -> Any:
     return array_at
 
 
-floats, integers, octets = map(_array_of, (types.float32, types.int64, types.uint8))
+floats, doubles, integers, int32s, octets = map(
+    _array_of, (types.float32, types.float64, types.int64, types.int32, types.uint8)
+)
 """The array at an address. Indexing it checks nothing."""
 
 

@@ -19,12 +19,12 @@ _ROUTINES = {
 }
 
 
-def _symbol(routine: str, precision: str) -> str:
+def symbol(routine: str, precision: str) -> str:
     return f"schuss_{routine}_{precision}"
 
 
 def _for_numba(routine: str) -> Any:
-    return types.ExternalFunction(_symbol(routine, "float32"), types.void(*[types.int64] * _ROUTINES[routine][0]))
+    return types.ExternalFunction(symbol(routine, "float32"), types.void(*[types.int64] * _ROUTINES[routine][0]))
 
 
 matmul = _for_numba("matmul")
@@ -38,7 +38,7 @@ transpose = _for_numba("transpose")
 
 
 def write_call(lanes: Lanes, routine: str, args: Sequence[ir.Value]) -> None:
-    call(lanes.builder, _symbol(routine, lanes.precision), ir.VoidType(), args)
+    call(lanes.builder, symbol(routine, lanes.precision), ir.VoidType(), args)
 
 
 def link(precision: str) -> None:
@@ -51,7 +51,7 @@ def link(precision: str) -> None:
 def linked(routine: str, precision: str) -> Any:
     """One routine. `ctypes` calls it from Python."""
     arity, write = _ROUTINES[routine]
-    symbol = _symbol(routine, precision)
-    function = machine_function(symbol, arity, lambda builder, args: write(Lanes.filling(builder, precision), args))
-    binding.add_symbol(symbol, function.address)
+    name = symbol(routine, precision)
+    function = machine_function(name, arity, lambda builder, args: write(Lanes.filling(builder, precision), args))
+    binding.add_symbol(name, function.address)
     return function

@@ -17,8 +17,9 @@ class AMSGrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AbsAMSGrad(RuleOptimizer):
@@ -27,8 +28,9 @@ class AbsAMSGrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AbsAdadelta(RuleOptimizer):
@@ -36,7 +38,9 @@ class AbsAdadelta(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 1.0, rho: float = 0.9, eps: float = 1e-06,
         weight_decay: float = 0.0, foreach: bool | None = None, *, decoupled_weight_decay: bool = False,
-        maximize: bool = False, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, fused: bool | None = None, capturable: bool = False,
+        differentiable: bool = False
     ) -> None: ...
 
 class AbsAdagrad(RuleOptimizer):
@@ -44,8 +48,9 @@ class AbsAdagrad(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, lr_decay: float = 0.0, weight_decay: float = 0.0,
         initial_accumulator_value: float = 0.0, eps: float = 1e-10, foreach: bool | None = None, *,
-        decoupled_weight_decay: bool = False, maximize: bool = False, fused: bool | None = None,
-        capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AbsAdam(RuleOptimizer):
@@ -54,8 +59,9 @@ class AbsAdam(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, amsgrad: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AbsNAMSGrad(RuleOptimizer):
@@ -64,8 +70,9 @@ class AbsNAMSGrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.002, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AbsNAdam(RuleOptimizer):
@@ -75,7 +82,9 @@ class AbsNAdam(RuleOptimizer):
         eps: float = 1e-08, weight_decay: float = 0.0, momentum_decay: float | None = 0.004,
         decoupled_weight_decay: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AbsRMSprop(RuleOptimizer):
@@ -83,8 +92,9 @@ class AbsRMSprop(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, alpha: float = 0.99, eps: float = 1e-08,
         weight_decay: float = 0.0, momentum: float | None = 0.0, *, decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AdEMAMix(RuleOptimizer):
@@ -92,8 +102,9 @@ class AdEMAMix(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.001,
         betas: tuple[float, float, float] = (0.9, 0.999, 0.9999), eps: float = 1e-08, weight_decay: float = 0.0, *,
-        alpha: float = 5.0, maximize: bool = False, foreach: bool | None = None, fused: bool | None = None,
-        capturable: bool = False, differentiable: bool = False
+        alpha: float = 5.0, maximize: bool = False, clip: float | None = None, cautious: bool = False,
+        ema_decay: float | None = None, schedule: Schedule | None = None, foreach: bool | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class Adadelta(RuleOptimizer):
@@ -101,7 +112,9 @@ class Adadelta(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 1.0, rho: float = 0.9, eps: float = 1e-06,
         weight_decay: float = 0.0, foreach: bool | None = None, *, decoupled_weight_decay: bool = False,
-        maximize: bool = False, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, fused: bool | None = None, capturable: bool = False,
+        differentiable: bool = False
     ) -> None: ...
 
 class Adagrad(RuleOptimizer):
@@ -109,8 +122,9 @@ class Adagrad(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, lr_decay: float = 0.0, weight_decay: float = 0.0,
         initial_accumulator_value: float = 0.0, eps: float = 1e-10, foreach: bool | None = None, *,
-        decoupled_weight_decay: bool = False, maximize: bool = False, fused: bool | None = None,
-        capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class Adam(RuleOptimizer):
@@ -119,8 +133,9 @@ class Adam(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, amsgrad: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AdamW(RuleOptimizer):
@@ -129,7 +144,9 @@ class AdamW(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.01, amsgrad: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class AdamWEMA(RuleOptimizer):
@@ -138,6 +155,7 @@ class AdamWEMA(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.01, amsgrad: bool = False, *, ema_decay: float = 0.99,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', maximize: bool = False,
+        clip: float | None = None, cautious: bool = False, schedule: Schedule | None = None,
         foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
@@ -147,7 +165,9 @@ class Adamax(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.002, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, foreach: bool | None = None, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, fused: bool | None = None, capturable: bool = False,
+        differentiable: bool = False
     ) -> None: ...
 
 class ExpAMSGrad(RuleOptimizer):
@@ -156,8 +176,9 @@ class ExpAMSGrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class ExpAdadelta(RuleOptimizer):
@@ -165,7 +186,9 @@ class ExpAdadelta(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 1.0, rho: float = 0.9, eps: float = 1e-06,
         weight_decay: float = 0.0, foreach: bool | None = None, *, decoupled_weight_decay: bool = False,
-        maximize: bool = False, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, fused: bool | None = None, capturable: bool = False,
+        differentiable: bool = False
     ) -> None: ...
 
 class ExpAdagrad(RuleOptimizer):
@@ -173,8 +196,9 @@ class ExpAdagrad(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, lr_decay: float = 0.0, weight_decay: float = 0.0,
         initial_accumulator_value: float = 0.0, eps: float = 1e-10, foreach: bool | None = None, *,
-        decoupled_weight_decay: bool = False, maximize: bool = False, fused: bool | None = None,
-        capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class ExpAdam(RuleOptimizer):
@@ -183,8 +207,9 @@ class ExpAdam(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, amsgrad: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class ExpNAMSGrad(RuleOptimizer):
@@ -193,8 +218,9 @@ class ExpNAMSGrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.002, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class ExpNAdam(RuleOptimizer):
@@ -204,7 +230,9 @@ class ExpNAdam(RuleOptimizer):
         eps: float = 1e-08, weight_decay: float = 0.0, momentum_decay: float | None = 0.004,
         decoupled_weight_decay: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class ExpRMSprop(RuleOptimizer):
@@ -212,8 +240,9 @@ class ExpRMSprop(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, alpha: float = 0.99, eps: float = 1e-08,
         weight_decay: float = 0.0, momentum: float | None = 0.0, *, decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class Handbrake(RuleOptimizer):
@@ -221,7 +250,9 @@ class Handbrake(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, momentum: float = 0.9, *,
         weight_decay: float = 0.0, decoupled_weight_decay: bool = False, maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LadaAMSGrad(RuleOptimizer):
@@ -230,8 +261,9 @@ class LadaAMSGrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', p: float = 3.0, p_decay: float = 0.9,
-        decoupled_weight_decay: bool = False, maximize: bool = False, foreach: bool | None = None,
-        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LadaAdadelta(RuleOptimizer):
@@ -239,8 +271,9 @@ class LadaAdadelta(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 1.0, rho: float = 0.9, eps: float = 1e-06,
         weight_decay: float = 0.0, foreach: bool | None = None, *, p: float = 3.0, p_decay: float = 0.9,
-        decoupled_weight_decay: bool = False, maximize: bool = False, fused: bool | None = None,
-        capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LadaAdagrad(RuleOptimizer):
@@ -248,8 +281,9 @@ class LadaAdagrad(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, lr_decay: float = 0.0, weight_decay: float = 0.0,
         initial_accumulator_value: float = 0.0, eps: float = 1e-10, foreach: bool | None = None, *, p: float = 3.0,
-        p_decay: float = 0.9, decoupled_weight_decay: bool = False, maximize: bool = False, fused: bool | None = None,
-        capturable: bool = False, differentiable: bool = False
+        p_decay: float = 0.9, decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LadaAdam(RuleOptimizer):
@@ -258,8 +292,9 @@ class LadaAdam(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, amsgrad: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', p: float = 3.0, p_decay: float = 0.9,
-        decoupled_weight_decay: bool = False, maximize: bool = False, foreach: bool | None = None,
-        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LadaNAMSGrad(RuleOptimizer):
@@ -268,8 +303,9 @@ class LadaNAMSGrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.002, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', p: float = 3.0, p_decay: float = 0.9,
-        decoupled_weight_decay: bool = False, maximize: bool = False, foreach: bool | None = None,
-        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LadaNAdam(RuleOptimizer):
@@ -279,8 +315,9 @@ class LadaNAdam(RuleOptimizer):
         eps: float = 1e-08, weight_decay: float = 0.0, momentum_decay: float | None = 0.004,
         decoupled_weight_decay: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', p: float = 3.0, p_decay: float = 0.9,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LadaRMSprop(RuleOptimizer):
@@ -288,16 +325,18 @@ class LadaRMSprop(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, alpha: float = 0.99, eps: float = 1e-08,
         weight_decay: float = 0.0, momentum: float | None = 0.0, *, p: float = 3.0, p_decay: float = 0.9,
-        decoupled_weight_decay: bool = False, maximize: bool = False, foreach: bool | None = None,
-        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class Lion(RuleOptimizer):
     """Steps by the sign of its momentum (Chen et al. 2023)."""
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.0001, betas: tuple[float, float] = (0.9, 0.99), *,
-        weight_decay: float = 0.0, maximize: bool = False, foreach: bool | None = None, fused: bool | None = None,
-        capturable: bool = False, differentiable: bool = False
+        weight_decay: float = 0.0, maximize: bool = False, clip: float | None = None, cautious: bool = False,
+        ema_decay: float | None = None, schedule: Schedule | None = None, foreach: bool | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LpAMSGrad(RuleOptimizer):
@@ -307,7 +346,9 @@ class LpAMSGrad(RuleOptimizer):
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', p: float = 3.0, p_rate: float = 0.0,
         p_limit: float | None = None, decoupled_weight_decay: bool = False, maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LpAdadelta(RuleOptimizer):
@@ -316,7 +357,9 @@ class LpAdadelta(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 1.0, rho: float = 0.9, eps: float = 1e-06,
         weight_decay: float = 0.0, foreach: bool | None = None, *, p: float = 3.0, p_rate: float = 0.0,
         p_limit: float | None = None, decoupled_weight_decay: bool = False, maximize: bool = False,
-        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, fused: bool | None = None, capturable: bool = False,
+        differentiable: bool = False
     ) -> None: ...
 
 class LpAdagrad(RuleOptimizer):
@@ -325,7 +368,9 @@ class LpAdagrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, lr_decay: float = 0.0, weight_decay: float = 0.0,
         initial_accumulator_value: float = 0.0, eps: float = 1e-10, foreach: bool | None = None, *, p: float = 3.0,
         p_rate: float = 0.0, p_limit: float | None = None, decoupled_weight_decay: bool = False,
-        maximize: bool = False, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, fused: bool | None = None, capturable: bool = False,
+        differentiable: bool = False
     ) -> None: ...
 
 class LpAdam(RuleOptimizer):
@@ -335,7 +380,9 @@ class LpAdam(RuleOptimizer):
         eps: float = 1e-08, weight_decay: float = 0.0, amsgrad: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', p: float = 3.0, p_rate: float = 0.0,
         p_limit: float | None = None, decoupled_weight_decay: bool = False, maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LpNAMSGrad(RuleOptimizer):
@@ -345,7 +392,9 @@ class LpNAMSGrad(RuleOptimizer):
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', p: float = 3.0, p_rate: float = 0.0,
         p_limit: float | None = None, decoupled_weight_decay: bool = False, maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LpNAdam(RuleOptimizer):
@@ -355,8 +404,9 @@ class LpNAdam(RuleOptimizer):
         eps: float = 1e-08, weight_decay: float = 0.0, momentum_decay: float | None = 0.004,
         decoupled_weight_decay: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', p: float = 3.0, p_rate: float = 0.0,
-        p_limit: float | None = None, maximize: bool = False, foreach: bool | None = None, fused: bool | None = None,
-        capturable: bool = False, differentiable: bool = False
+        p_limit: float | None = None, maximize: bool = False, clip: float | None = None, cautious: bool = False,
+        ema_decay: float | None = None, schedule: Schedule | None = None, foreach: bool | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LpRMSprop(RuleOptimizer):
@@ -365,7 +415,9 @@ class LpRMSprop(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, alpha: float = 0.99, eps: float = 1e-08,
         weight_decay: float = 0.0, momentum: float | None = 0.0, *, p: float = 3.0, p_rate: float = 0.0,
         p_limit: float | None = None, decoupled_weight_decay: bool = False, maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class Muon(RuleOptimizer):
@@ -375,7 +427,9 @@ class Muon(RuleOptimizer):
         nesterov: bool = True, ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
         eps: float = 1e-07, ns_steps: int = 5, adjust_lr_fn: Literal['original', 'match_rms_adamw'] | None = None, *,
         adamw_betas: tuple[float, float] = (0.9, 0.999), adamw_eps: float = 1e-08, maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class NAMSGrad(RuleOptimizer):
@@ -384,8 +438,9 @@ class NAMSGrad(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.002, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, foreach: bool | None = None, fused: bool | None = None, capturable: bool = False,
-        differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class NAdam(RuleOptimizer):
@@ -395,7 +450,9 @@ class NAdam(RuleOptimizer):
         eps: float = 1e-08, weight_decay: float = 0.0, momentum_decay: float | None = 0.004,
         decoupled_weight_decay: bool = False, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', maximize: bool = False,
-        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class NAdamax(RuleOptimizer):
@@ -404,7 +461,9 @@ class NAdamax(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.002, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, foreach: bool | None = None, *,
         bias_correction: Literal['exact', 'sqrt', 'constant', 'none'] = 'exact', decoupled_weight_decay: bool = False,
-        maximize: bool = False, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, fused: bool | None = None, capturable: bool = False,
+        differentiable: bool = False
     ) -> None: ...
 
 class RMSprop(RuleOptimizer):
@@ -413,7 +472,8 @@ class RMSprop(RuleOptimizer):
         self, params: ParamsT | Module, lr: float | Tensor = 0.01, alpha: float = 0.99, eps: float = 1e-08,
         weight_decay: float = 0.0, momentum: float | None = 0.0, centered: bool = False, capturable: bool = False,
         foreach: bool | None = None, maximize: bool = False, differentiable: bool = False, *,
-        decoupled_weight_decay: bool = False, fused: bool | None = None
+        decoupled_weight_decay: bool = False, clip: float | None = None, cautious: bool = False,
+        ema_decay: float | None = None, schedule: Schedule | None = None, fused: bool | None = None
     ) -> None: ...
 
 class SGD(RuleOptimizer):
@@ -421,8 +481,9 @@ class SGD(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, momentum: float | None = 0.0,
         dampening: float | None = 0.0, weight_decay: float = 0.0, nesterov: bool = False, *,
-        decoupled_weight_decay: bool = False, maximize: bool = False, foreach: bool | None = None,
-        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+        decoupled_weight_decay: bool = False, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class ScheduleFree(RuleOptimizer):
@@ -430,6 +491,7 @@ class ScheduleFree(RuleOptimizer):
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.0025, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *, warmup_steps: float = 0, r: float = 0.0,
-        weight_lr_power: float = 2.0, maximize: bool = False, foreach: bool | None = None, fused: bool | None = None,
+        weight_lr_power: float = 2.0, maximize: bool = False, clip: float | None = None, cautious: bool = False,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
         capturable: bool = False, differentiable: bool = False
     ) -> None: ...

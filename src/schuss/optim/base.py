@@ -1,5 +1,6 @@
 """The `torch.optim.Optimizer` that every rule's class derives from."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -9,16 +10,14 @@ from torch import Tensor, nn
 from torch.autograd import profiler
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+from schuss.compiler.dispatch import BackendName
+from schuss.compiler.tracing import probe
 from schuss.errors import InputError
-from schuss.optim import checkpoints
+from schuss.optim import checkpoints, scheduling
 from schuss.optim.batch_norm import fresh_statistics
-from schuss.optim.groups import GroupSettings
-from schuss.optim.matrices import marked_groups
 from schuss.optim.plan import Plan
-from schuss.optim.steps import Backend, switch_to_evaluation
-from schuss.optim.tensors import track
-from schuss.rules.recording import record
-from schuss.rules.rule import Rule
+from schuss.optim.routing import MARK, routed_groups
+from schuss.rules.rule import OTHER_RATE, Rule
 
 _GLOBAL_HOOKS = (_global_optimizer_pre_hooks, _global_optimizer_post_hooks)
 _TRAINING_WEIGHTS = "training_weights"  # kept in the state, so that a checkpoint made while evaluating is whole
@@ -29,27 +28,76 @@ class RuleOptimizer(torch.optim.Optimizer):
 
     rule: ClassVar[Rule]
 
-    backend: Backend | None = None
+    backend: BackendName | None = None
     """Set this to prefer one backend for all tensors. By default each gets the fastest."""
 
     _plan: Plan | None = None
+    _origin: checkpoints.Origin | None = None
     _evaluating = False
 
     def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
-        if isinstance(params, nn.Module):
-            params = marked_groups(params) if self.rule.matrices else params.parameters()
+        if isinstance(params, nn.Module) and self.rule.matrices:
+            self._origin, params = checkpoints.origin_of(params), routed_groups(params)
+        elif isinstance(params, nn.Module):
+            params = params.parameters()
+        # PyTorch's AdamW shows this in its groups, and code that serves Adam too reads it there.
+        defaults = defaults | {
+            name: self.rule.fixed[name] for name in self.rule.fixed.keys() & {"decoupled_weight_decay"}
+        }
         self._check(defaults)
-        super().__init__(params, defaults)
+        super().__init__(params, self._plain(defaults))
 
     def _check(self, group: dict[str, Any]) -> None:
+        name = type(self).__name__
         if group.get("differentiable"):
-            raise InputError(f"{type(self).__name__} does not support differentiable=True; use torch.optim for that")
-        record(self.rule, self.rule.configure({name: group[name] for name in self.rule.settings}).flags)
+            raise InputError(f"{name} does not support differentiable=True; use torch.optim for that")
+        if not group.get("decoupled_weight_decay", True) and "decoupled_weight_decay" in self.rule.fixed:
+            raise InputError(f"{name} always decouples its weight decay, so decoupled_weight_decay cannot be False")
+        if group.get(MARK, True) not in (True, False, "stacked"):
+            raise InputError(f'{MARK} must be True, False or "stacked", but is {group[MARK]!r}')
+        probe(self.rule, self.rule.configure({name: group[name] for name in self.rule.settings}).flags)
+
+    def _plain(self, group: dict[str, Any]) -> dict[str, Any]:
+        """A configuration library's list would not load from a checkpoint."""
+        lists = (name for name, setting in self.rule.settings.items() if isinstance(setting.default, tuple))
+        return group | {
+            name: tuple(group[name]) for name in lists if not isinstance(group.get(name), str | list | None)
+        }
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):
             self._check(self.defaults | param_group)
+            param_group.update(self._plain(param_group), **checkpoints.stamp(self.rule))
         super().add_param_group(param_group)
+        added = [param_group]
+        if OTHER_RATE in self.rule.rates and param_group[OTHER_RATE] is not None:
+            self.param_groups[-1:] = added = self._by_rate(param_group)
+        for group in filter(self.rule.schedule, added):
+            scheduling.start(group, self.param_groups)
+
+    def _by_rate(self, group: dict[str, Any]) -> list[dict[str, Any]]:
+        """Give what is no hidden matrix a group whose `lr` is the other rate, since schedulers know only that key."""
+        hidden, groups = [bool(group.get(MARK, True)) and each.ndim >= 2 for each in group["params"]], []
+        for kind in sorted(set(hidden), reverse=True) or [True]:
+            lists = {key: group[key] for key in group.keys() & {"params", "param_names"}}
+            own = {
+                key: [each for each, its in zip(whole, hidden, strict=True) if its == kind]
+                for key, whole in lists.items()
+            }
+            groups.append(group | own | {OTHER_RATE: None} | ({} if kind else {"lr": group[OTHER_RATE], MARK: False}))
+        return groups
+
+    def __repr__(self) -> str:
+        if not self.rule.matrices:
+            return super().__repr__()
+        names, routed = self._origin.names if self._origin else {}, defaultdict(list)
+        for group in self.param_groups:
+            for weight in group["params"]:
+                route = group.get(MARK, True) if weight.ndim >= 2 else False
+                routed[route].append(f"{names.get(weight, '')} {list(weight.shape)}".lstrip())
+        titles = {True: "Hidden matrices", "stacked": "Stacks of hidden matrices", False: "Other weights"}
+        lines = [f"{title}: {', '.join(routed[route])}\n" for route, title in titles.items() if route in routed]
+        return f"{super().__repr__()[:-1]}\n{''.join(lines)})"
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. If a closure is given, it runs first and its loss is returned."""
@@ -75,15 +123,22 @@ class RuleOptimizer(torch.optim.Optimizer):
             raise RuntimeError("the model holds its evaluation weights; call optimizer.train() before training on")
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("Schuss counts steps on the CPU, so step() cannot be captured in a CUDA graph")
-        plan = self._fitting_plan()
+        scheduled = [group for group in self.param_groups if group.get("schedule") and self.rule.schedule(group)]
+        if scheduled:
+            scheduled = [group for group in scheduled if scheduling.before_step(self, group)]
+        self._fitting_plan().step()
+        for group in scheduled:
+            scheduling.after_step(group)
+
+    def _fitting_plan(self) -> Plan:
+        plan = self._plan
+        if plan is None or not plan.fits(self.param_groups, self.state, self.backend):
+            self._plan = plan = None  # frees what only the old plan holds
         if plan is None or plan.lacks_a_parameter():
             known = plan.parameters if plan else []
-            self._plan = plan = None  # frees what only the old plan holds
+            self._plan = plan = None
             self._plan = plan = Plan(self.rule, self.param_groups, self.state, self.backend, known)
-        plan.step()
-
-    def _fitting_plan(self) -> Plan | None:
-        return self._plan if self._plan and self._plan.fits(self.param_groups, self.state, self.backend) else None
+        return plan
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop all gradients, or with `set_to_none=False` fill them with zeros."""
@@ -95,7 +150,7 @@ class RuleOptimizer(torch.optim.Optimizer):
         return None
 
     @property
-    def backends(self) -> dict[Tensor, Backend]:
+    def backends(self) -> dict[Tensor, BackendName]:
         """How the last step updated each parameter: "fused", "compiled" or "plain"."""
         return self._plan.last_backends() if self._plan else {}
 
@@ -108,7 +163,7 @@ class RuleOptimizer(torch.optim.Optimizer):
             batches: Training batches from which batch-norm statistics are estimated for those weights: inputs,
                 tuples that start with them, or dictionaries of keyword arguments.
         """
-        if self.rule.evaluate is None:
+        if not self._averages():
             yield
             return
         nested = self._evaluating
@@ -123,41 +178,65 @@ class RuleOptimizer(torch.optim.Optimizer):
     @torch.no_grad()
     def eval(self) -> None:
         """Switch to the evaluation weights. Trainers call this; `evaluation` also handles batch norm."""
-        if self.rule.evaluate is None or self._evaluating:
+        if not self._averages() or self._evaluating:
             return
-        plan = self._fitting_plan()
-        tensors = dict(zip(plan.parameters, plan.tensors, strict=True)) if plan else {}
-        for group in self.param_groups:
-            settings = GroupSettings(self.rule, group)
-            for parameter in (p for p in group["params"] if p not in tensors and self.state.get(p) and p.numel()):
-                tensors[parameter] = track(parameter, self.state[parameter], settings)
-        for parameter, copy in [(parameter, parameter.clone()) for parameter in tensors]:
+        plan = self._plan
+        if plan is None or not plan.fits(self.param_groups, self.state, self.backend):
+            # A parameter that has a gradient but has taken no step has no average.
+            self._plan = plan = Plan(self.rule, self.param_groups, self.state, self.backend, starts=False)
+        averaged = [p for p, its in zip(plan.parameters, plan.traces, strict=True) if its.evaluate]
+        for parameter, copy in [(parameter, parameter.clone()) for parameter in averaged]:
             self.state[parameter][_TRAINING_WEIGHTS], self._evaluating = copy, True
-        switch_to_evaluation(list(tensors.values()), self.backend)
-        torch.autograd.graph.increment_version(list(tensors))
+        plan.evaluate()
+        torch.autograd.graph.increment_version(averaged)
 
     @torch.no_grad()
     def train(self) -> None:
         """Switch back to exactly the weights that were being trained."""
         if self._evaluating:
-            for parameter, state in self.state.items():
+            for parameter, state in self._states():
                 if _TRAINING_WEIGHTS in state:
                     parameter.copy_(state.pop(_TRAINING_WEIGHTS))
             self._evaluating = False
 
+    def _averages(self) -> bool:
+        return any(map(self.rule.averages, self.param_groups))
+
+    def _states(self) -> list[tuple[Tensor, Any]]:
+        """Users may keep other values in `state` too."""
+        return [(key, value) for key, value in self.state.items() if isinstance(key, Tensor)]
+
     def state_dict(self) -> dict[str, Any]:
-        return checkpoints.stamp(self.rule, super().state_dict())
+        def complete(_: Any, checkpoint: dict[str, Any]) -> dict[str, Any]:
+            return checkpoints.to_save(self.rule, self.param_groups, self._origin, checkpoint)
+
+        with self.register_state_dict_post_hook(complete, prepend=True):
+            return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Load a checkpoint of this class, or of its namesake in `torch.optim`. The state is copied."""
-        with self.register_load_state_dict_pre_hook(
-            lambda _, checkpoint: checkpoints.prepare(self.rule, self.param_groups, checkpoint)
-        ):
+
+        def prepare(_: Any, checkpoint: dict[str, Any]) -> dict[str, Any]:
+            groups = self.param_groups
+            groups = (
+                checkpoints.regrouped(groups, self._origin, checkpoint["param_groups"])
+                if self.rule.matrices
+                else groups
+            )
+            prepared, self.param_groups = checkpoints.to_load(self.rule, groups, checkpoint), groups
+            return prepared
+
+        with self.register_load_state_dict_pre_hook(prepare):
             super().load_state_dict(state_dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_origin": self._origin}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for parameter, value in self.state.items():
+        for parameter, value in self._states():
             if isinstance(value, checkpoints.Sealed):
                 self.state[parameter] = value.state
-        self._plan, self._evaluating = None, any(_TRAINING_WEIGHTS in each for each in self.state.values())
+        for group in (self.defaults, *self.param_groups):  # a pickled optimizer lacks the settings added since
+            group.update({name: value for name, value in self.rule.defaults.items() if name not in group})
+        self._plan, self._evaluating = None, any(_TRAINING_WEIGHTS in each for _, each in self._states())

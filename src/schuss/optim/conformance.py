@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from schuss.compiler.dispatch import BackendName
 from schuss.errors import InputError
 from schuss.optim.base import RuleOptimizer
 from schuss.optim.classes import create
-from schuss.optim.steps import Backend
 from schuss.rules.catalogue import find
 from schuss.rules.rule import Rule
 from schuss.rules.spaces import settings_at
@@ -37,7 +37,7 @@ def check(rule: Rule | str) -> None:
 class _Bench:
     """A vector, a wide matrix and a tall one, under one optimizer."""
 
-    def __init__(self, rule: Rule, dtype: torch.dtype = torch.float32, backend: Backend = "fused", **settings: Any):
+    def __init__(self, rule: Rule, dtype: torch.dtype = torch.float32, backend: BackendName = "fused", **settings: Any):
         self.random = torch.Generator().manual_seed(0)
         self.weights = [self.noise(shape).bfloat16().to(dtype) for shape in _SHAPES]
         self.start = self.flat()

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from schuss.kernels.binding import address
-from schuss.optim.matrices import MARK
-from schuss.rules.recording import Recording, record
+from schuss.compiler.tracing import Trace, trace
+from schuss.optim.routing import MARK
 from schuss.rules.rule import Flags, Rule
+from schuss.rules.schedule import Schedule
 from schuss.rules.settings import Slot
-from schuss.rules.values import Shape
 
-_IMMUTABLE = (float, int, str, type(None))
+_IMMUTABLE = (float, int, str, type(None), Schedule)
 
 
 class GroupSettings:
@@ -26,14 +25,13 @@ class GroupSettings:
         )
         self.array = np.array(list(self.numbers.values()))
         """The numbers in the order of the rule's programs, where the kernels read them."""
-        self.address, self.has_matrices = address(self.array), group.get(MARK, True)
+        self.route = group.get(MARK, True)
+        self.views: dict[Any, Any] = {}
+        """How the rule sees a parameter of each shape and dtype."""
         self._seen = list(map(_if_immutable, self._read(group)))
-        self._recordings: dict[tuple[Shape, str], Recording] = {}
 
-    def recording(self, shape: Shape, dtype: str) -> Recording:
-        if (shape, dtype) not in self._recordings:
-            self._recordings[shape, dtype] = record(self.rule, self.flags, shape, dtype)
-        return self._recordings[shape, dtype]
+    def trace(self, sizes: tuple[int, ...], dtype: str) -> Trace:
+        return trace(self.rule, self.flags, sizes, dtype)
 
     def refresh(self) -> bool:
         """Take over the group's current numbers. Returns False if a flag changed, which needs other programs."""
@@ -47,7 +45,7 @@ class GroupSettings:
                     value = _if_immutable(value)
                 seen[at] = value
             self.array[:] = list(self.numbers.values())
-        return self.group.get(MARK, True) == self.has_matrices
+        return self.group.get(MARK, True) == self.route
 
     def _take_floats(self, flag: Any, value: Any) -> bool:
         """What a scheduler sets at every step, in every group, needs no checks. Only 0 can switch something off."""

@@ -1,22 +1,24 @@
 """How an optimizer's tensors are updated. A plan holds raw addresses, so each step first checks that it still fits."""
 
+import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from gc import get_referents
 from itertools import compress, pairwise
-from operator import itemgetter
+from operator import getitem, itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from schuss.compiler.arrays.pytorch import is_ordinary, is_sharded
+from schuss.compiler.backend import ABSENT, Backend, Target
+from schuss.compiler.dispatch import BackendName, backend_for, evaluation_of, is_dense, kernels_for, step_of
 from schuss.errors import InputError
-from schuss.kernels.sharing import ABSENT
-from schuss.kernels.surveying import UNLIKE, identity_check
-from schuss.optim import replay, sparse
+from schuss.optim import sparse
 from schuss.optim.groups import GroupSettings
-from schuss.optim.steps import Backend, KernelStep, backend_for
-from schuss.optim.surveys import survey_of, watch_over
-from schuss.optim.tensors import arranged, is_dense, is_like, recording_for, track
+from schuss.optim.surveys import UNLIKE, identity_check, survey_of, watch_over
+from schuss.optim.tensors import arranged, is_like, track, view_of
 from schuss.rules.rule import Rule
 
 _PARAMETERS = itemgetter("params")
@@ -28,95 +30,160 @@ class Plan:
         rule: Rule,
         groups: Sequence[dict[str, Any]],
         state: dict[Tensor, dict[str, Any]],
-        forced: Backend | None,
+        preferred: BackendName | None,
         known: Iterable[Tensor] = (),
+        starts: bool = True,
     ) -> None:
-        """Check every parameter that has a gradient, start its state, and choose its backend. No weight changes.
+        """Check every parameter that has a gradient, start its state, and choose its back end. No weight changes.
 
-        The `known` parameters, which had a gradient before, are planned for too, so gradients may come and go.
+        Parameters that have state or are `known` had a gradient before. They are planned for too, so gradients may
+        come and go. Without `starts`, only they are.
         """
         self.settings, known = [GroupSettings(rule, group) for group in groups], set(known)
         owners = {p: settings for settings in self.settings for p in settings.group["params"]}  # a repeat counts once
-        planned = [_is_active(p) or p in known for p in owners]
+        planned = [
+            p.numel() > 0 and ((starts and p.grad is not None) or p in known or bool(state.get(p))) for p in owners
+        ]
         self.parameters = list(compress(owners, planned))
         self.idle = [p for p, is_planned in zip(owners, planned, strict=True) if not is_planned]
-        for parameter in self.parameters:
-            recording_for(parameter, owners[parameter])
+        self.traces = [view_of(parameter, owners[parameter]).trace for parameter in self.parameters]
         _refuse_shared_memory(self.parameters)
 
         # These keep the memory alive, so that an equal address still means the same memory.
-        self.tensors = [track(p, state[p], owners[p]) for p in self.parameters]
-        self.backends = [backend_for(tracked, forced) for tracked in self.tensors]
-        self.kernels = KernelStep(self.tensors, self.backends)
-        self.forced, self.threads = forced, torch.get_num_threads()
-        self.has_objects = identity_check(_objects(groups, state))
-        kept = (state[p][name] for p, each in zip(self.parameters, self.tensors, strict=True) for name in each.state)
-        self.has_moved = watch_over(self.parameters, list(kept))
-        self.gradients = survey_of([tracked.weight for tracked in self.tensors])
-        for at, (parameter, backend) in enumerate(zip(self.parameters, self.backends, strict=True)):
-            # A survey does not see that a view is negated, which only a single number can be without other strides.
-            if backend == "plain" or not parameter.ndim:
-                self.gradients.give_up(at)
-        self.apart: dict[int, Backend] = {}
-        """The tensors that this step updates one by one."""
+        started = [bool(state.get(p)) for p in self.parameters]
+        self.targets = [track(p, state[p], owners[p]) for p in self.parameters]
+        self.shared = {name for each in set(self.traces) for name in each.shared}
+        self._share(started)
+        self.backends = [backend_for(target, preferred) for target in self.targets]
+        if preferred != "plain":
+            _announce_slow_paths(
+                rule, [each for each, its in zip(self.targets, self.backends, strict=True) if its == "plain"]
+            )
+        self._steps = {tuple[int, ...](): step_of(self.targets, self.backends)}
+        self._evaluation: Backend | None = None
+        self._owners = owners
 
-    def fits(self, groups: Sequence[dict[str, Any]], state: dict[Tensor, Any], forced: Backend | None) -> bool:
+        self.preferred, self.threads = preferred, torch.get_num_threads()
+        self._sizes = _sizes(groups)
+        self._homes = [state[p] for p, target in zip(self.parameters, self.targets, strict=True) for _ in target.state]
+        self._names = [name for target in self.targets for name in target.state]
+        self.has_objects = identity_check(self._objects(groups, state))
+        self.has_moved = watch_over(self.parameters, list(map(getitem, self._homes, self._names)))
+        self.gradients = survey_of([target.weight for target in self.targets])
+        for at in (at for at, backend in enumerate(self.backends) if backend == "plain"):
+            self.gradients.give_up(at)
+        self.apart: dict[int, BackendName] = {}
+        """The tensors that this step does not give to their usual back end."""
+
+    def fits(self, groups: Sequence[dict[str, Any]], state: dict[Tensor, Any], preferred: BackendName | None) -> bool:
         """Whether nothing has changed but gradients and numbers. On small models this is most of a step."""
-        return (
-            self.has_objects(_objects(groups, state)) == 1
-            and all(map(GroupSettings.refresh, self.settings))
-            and forced == self.forced
-            and torch.get_num_threads() == self.threads
-            and not self.has_moved()
-        )
+        try:
+            return (
+                self.has_objects(self._objects(groups, state)) == 1
+                and _sizes(groups) == self._sizes
+                and all(map(GroupSettings.refresh, self.settings))
+                and preferred == self.preferred
+                and torch.get_num_threads() == self.threads
+                and not self.has_moved()
+            )
+        except KeyError:  # a piece of state was removed
+            return False
+
+    def _objects(self, groups: Sequence[dict[str, Any]], state: dict[Tensor, Any]) -> list[Any]:
+        """The groups, the parameters and the state: all that a user may swap for something else."""
+        objects = get_referents(groups, *map(_PARAMETERS, groups), state)  # thrice as fast as iterating
+        objects += map(getitem, self._homes, self._names)
+        return objects
 
     def lacks_a_parameter(self) -> bool:
-        return any(map(_is_active, self.idle))
+        return any(p.grad is not None and p.numel() > 0 for p in self.idle) if self.idle else False
 
     def step(self) -> None:
         gradients: list[Any] = [p.grad for p in self.parameters]
-        addresses, updated, self.apart = self.gradients.addresses, self.parameters, {}
-        if self.gradients.misses(gradients):
-            updated = list(compress(updated, (addresses != ABSENT).tolist()))
-            for at in (addresses == UNLIKE).nonzero()[0].tolist():
-                gradients[at] = self._arrange(at, gradients[at])  # the list keeps a copy alive
-        self.kernels(addresses)
-        for at, backend in self.apart.items():
-            tracked, gradient = self.tensors[at], gradients[at].detach()
-            if gradient.is_sparse:
-                sparse.update(tracked, gradient, backend == "fused")
-            else:
-                replay.update(tracked.recording.step, tracked.settings.numbers, tracked.weight, gradient, tracked.state)
+        addresses, updated, step = self.gradients.addresses, self.parameters, self._steps[()]
+        self.apart = {}
+        # A survey does not see that a view is negated.
+        if self.gradients.misses(gradients) or any(map(Tensor.is_neg, gradients)):
+            present = (addresses != ABSENT).tolist()
+            updated = list(compress(updated, present))
+            for at in compress(range(len(present)), present):
+                if addresses[at] == UNLIKE or gradients[at].is_neg():
+                    gradients[at] = self._arrange(at, gradients[at])  # the list keeps a copy alive
+            step = self._step_without(tuple(at for at in self.apart if addresses[at] != ABSENT))
+        step.send(addresses, gradients)
+        step.launch()
+        for at in self.apart:
+            if addresses[at] == ABSENT:
+                sparse.update(self.targets[at], gradients[at], self.apart[at])
+        if self.shared and len(updated) < len(self.parameters):
+            self._share((addresses != ABSENT).tolist())
         torch.autograd.graph.increment_version(updated)
 
     def _arrange(self, at: int, gradient: Tensor) -> Tensor:
         """Make a gradient readable for its kernel, or else set its tensor apart for this step."""
-        tracked, backend, addresses = self.tensors[at], self.backends[at], self.gradients.addresses
+        target, backend, addresses = self.targets[at], self.backends[at], self.gradients.addresses
         if gradient.layout != torch.strided:
             self.gradients.give_up(at)
-            if sparse.accepts(tracked, gradient):
+            if sparse.accepts(target, self._owners[self.parameters[at]], gradient):
                 addresses[at], self.apart[at] = ABSENT, "fused" if backend == "fused" else "plain"
                 return gradient
-        gradient = arranged(gradient, tracked.weight)
-        if backend != "plain" and is_like(gradient, tracked.weight):
-            addresses[at] = gradient.data_ptr()
-        else:
-            addresses[at], self.apart[at] = ABSENT, "plain"
+        gradient = arranged(gradient, target.weight)
+        addresses[at] = gradient.data_ptr() if backend != "plain" and is_like(gradient, target.weight) else 0
+        if backend != "plain" and not addresses[at]:
+            self.apart[at] = "plain"
         return gradient
 
-    def last_backends(self) -> dict[Tensor, Backend]:
+    def _step_without(self, plain: tuple[int, ...]) -> Backend:
+        """The step in which these tensors take tensor code. Only the last such step is kept."""
+        if plain not in self._steps:
+            backends = ["plain" if at in self.apart else its for at, its in enumerate(self.backends)]
+            self._steps = {(): self._steps[()], plain: step_of(self.targets, backends)}  # type: ignore[arg-type]
+        return self._steps[plain]
+
+    def _share(self, current: list[bool]) -> None:
+        """Give the whole model's state to the tensors that have missed a step."""
+        for name in self.shared:
+            copies = [
+                (each.state[name], is_current)
+                for each, is_current in zip(self.targets, current, strict=True)
+                if name in each.state
+            ]
+            source = next((copy for copy, is_current in copies if is_current), None)
+            for copy, is_current in copies:
+                if source is not None and not is_current:
+                    copy.copy_(source.view(-1)[0])
+
+    def evaluate(self) -> None:
+        """Overwrite the weights with those that their rule evaluates."""
+        if self._evaluation is None:
+            pairs = zip(self.targets, self.traces, strict=True)
+            self._evaluation = evaluation_of(
+                [replace(target, program=its.evaluate) for target, its in pairs if its.evaluate], self.preferred
+            )
+        self._evaluation.once()
+
+    def last_backends(self) -> dict[Tensor, BackendName]:
         """Of the parameters that the last step updated."""
         together = compress(zip(self.parameters, self.backends, strict=True), self.gradients.addresses != ABSENT)
         return dict(together) | {self.parameters[at]: backend for at, backend in self.apart.items()}
 
 
-def _is_active(parameter: Tensor) -> bool:
-    return parameter.grad is not None and parameter.numel() > 0
+def _sizes(groups: Sequence[dict[str, Any]]) -> list[int]:
+    return list(map(len, map(_PARAMETERS, groups)))
 
 
-def _objects(groups: Sequence[dict[str, Any]], state: dict[Tensor, Any]) -> list[Any]:
-    """The groups, the parameters and the state: all that a user may swap for something else."""
-    return get_referents(groups, *map(_PARAMETERS, groups), state, *state.values())  # thrice as fast as iterating
+def _announce_slow_paths(rule: Rule, plain: list[Target]) -> None:
+    """Warn of tensors that take tensor code on a device that has kernels, or that must be gathered."""
+    for target in plain:
+        weight = target.weight
+        if is_sharded(weight) and not target.program.is_flat:
+            cause = "gathers sharded tensors, and updates them whole on every process"
+        elif is_ordinary(weight) and kernels_for(weight.device) != "plain":
+            cause = f"takes slower tensor code for a parameter of shape {tuple(weight.shape)}, as it is not contiguous"
+        else:
+            continue
+        warnings.warn(f"{rule.class_name} {cause}", stacklevel=2)
+        return
 
 
 def _refuse_shared_memory(parameters: Sequence[Tensor]) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 from schuss.rules import ops
 from schuss.rules.adam import Betas, BiasCorrection, adam, denominator
 from schuss.rules.histories import History
+from schuss.rules.modifiers import averaged
 from schuss.rules.settings import Decay, Limit, NonNegative
 from schuss.rules.state import State
 from schuss.rules.values import Value
@@ -27,12 +28,7 @@ def adam_ema(
 ) -> Value:
     """Adam, keeping an exponential average of its weights in which the initial weights have no part."""
     w = adam(w, g, state, history, lr=lr, betas=betas, eps=eps, amsgrad=amsgrad, bias_correction=bias_correction)
-    state["average"] += (1 - ema_decay) / (1 - ema_decay**state.step) * (w - state["average"])
-    return w
-
-
-def ema_weights(w: Value, state: State) -> Value:
-    return state["average"]
+    return averaged(w, state, ema_decay)
 
 
 def schedule_free(

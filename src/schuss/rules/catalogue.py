@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 
 from schuss.errors import InputError, suggestion
-from schuss.rules import adam, adaptive, ademamix, averaging, histories, lion, muon, sgd
+from schuss.rules import adam, adaptive, ademamix, averaging, histories, lion, modifiers, muon, sgd
 from schuss.rules.definition import class_name_for, define
 from schuss.rules.histories import History, Square
 from schuss.rules.rule import Rule, Update
@@ -117,7 +117,7 @@ def _leaders() -> Iterator[Rule]:
     yield define(adam.adam, "adamw", "AdamW", history=Square,
         space={**_ADAM_SPACE, **_DECAY_SPACE}, defaults={"weight_decay": 1e-2}, fixed=_DECOUPLED,
         summary="Adam with decoupled weight decay", reference="Loshchilov and Hutter 2019")
-    yield define(averaging.adam_ema, "adamw-ema", "AdamWEMA", history=Square, evaluate=averaging.ema_weights,
+    yield define(averaging.adam_ema, "adamw-ema", "AdamWEMA", history=Square, evaluate=modifiers.average,
         space={**_ADAM_SPACE, **_DECAY_SPACE, "ema_decay": Range(0.9, 0.999, "one-minus", from_trials=24)},
         defaults={"weight_decay": 1e-2}, fixed=_DECOUPLED,
         summary="AdamW, evaluated at a moving average of its weights", reference="Polyak and Juditsky 1992")

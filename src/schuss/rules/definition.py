@@ -7,14 +7,14 @@ from numbers import Real
 from typing import Any, overload
 
 from schuss.errors import InputError
+from schuss.rules import modifiers
 from schuss.rules.histories import History
-from schuss.rules.rule import Rule, Update
-from schuss.rules.settings import NonNegative, Setting, settings_of
+from schuss.rules.rule import OTHER_RATE, Rule, Update
+from schuss.rules.settings import Setting, settings_of
+from schuss.rules.shapes import FLAT
 from schuss.rules.spaces import Range, Space, setting_of
 from schuss.rules.state import State
 from schuss.rules.values import Value
-
-_DECAY = {"weight_decay": Setting(0.0, NonNegative), "decoupled_weight_decay": Setting(False, bool)}
 
 
 def define(
@@ -33,7 +33,7 @@ def define(
 ) -> Rule:
     """Build a rule from `update(w, g, state, **settings)`, or `update(w, g, state, history, **settings)`.
 
-    Every rule gains `maximize`. One without a `weight_decay` of its own gains both kinds of decay.
+    Every rule gains the settings of `modifiers`, but for those that it has itself.
     Unless `space` says otherwise, the learning rate is searched from a tenth of its default to 30 times it.
     """
     own = settings_of(update)
@@ -41,25 +41,26 @@ def define(
         raise InputError(f"{name} needs a setting `lr` with a default above 0, such as `lr=1e-3`")
     of_history = settings_of(history) if history else {}
     of_evaluate = settings_of(evaluate) if evaluate else {}
-    decays = "weight_decay" not in own
+    added = modifiers.settings_for({*own, *of_history, *of_evaluate}, evaluate is not None)
+    has_other_rate = matrices and OTHER_RATE in own and own[OTHER_RATE].default is None
 
     def whole_update(w: Value, g: Value, state: State, **settings: Any) -> Value:
-        if settings["maximize"]:
-            g = -g
-        if decays and settings["decoupled_weight_decay"]:
-            w = w * (1 - settings["lr"] * settings["weight_decay"])
-        elif decays:
-            g = g + settings["weight_decay"] * w
-        if history is None:
-            return update(w, g, state, **_part(settings, own))
-        collector = history(g, state, **_part(settings, of_history))
-        return update(w, collector.bound(g), state, collector, **_part(settings, own))
+        if has_other_rate and w.shape == FLAT and settings[OTHER_RATE] is not None:
+            settings["lr"] = settings[OTHER_RATE]
+
+        def bare(w: Value, g: Value) -> Value:
+            if history is None:
+                return update(w, g, state, **_part(settings, own))
+            collector = history(g, state, **_part(settings, of_history))
+            return update(w, collector.bound(g), state, collector, **_part(settings, own))
+
+        return modifiers.modified(bare, w, g, state, settings["lr"], **_part(settings, added))
 
     def whole_evaluate(w: Value, state: State, **settings: Any) -> Value:
         assert evaluate is not None
         return evaluate(w, state, **_part(settings, of_evaluate))
 
-    settings = {**own, **of_history, **(_DECAY if decays else {}), "maximize": Setting(False, bool)}
+    settings = {**own, **of_history, **added}
     for key, default in (defaults or {}).items():
         settings[key] = replace(settings[key], default=default)
     space = {"lr": Range(settings["lr"].default / 10, settings["lr"].default * 30), **(space or {})}
@@ -80,6 +81,8 @@ def define(
         whole_evaluate if evaluate else None,
         matrices,
         fixed,
+        frozenset(added),
+        ("lr", OTHER_RATE) if has_other_rate else ("lr",),
     )
 
 
@@ -95,7 +98,8 @@ def rule(update: Update | None = None, /, **options: Any) -> Any:
     Args:
         space: The `Range` in which each setting is searched.
         evaluate: `evaluate(w, state, ...)` gives the weights to evaluate, if those are not w.
-        matrices: Whether hidden matrices reach `update` as matrices. Then `len(w.shape)` is 2; for the rest it is 1.
+        matrices: Whether to treat hidden matrices apart, as Muon does. They then reach `update` with two axes, and
+            all other weights with one. Otherwise each tensor has its own axes.
     """
     if update is None:
         return lambda update: rule(update, **options)

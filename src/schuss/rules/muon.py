@@ -6,8 +6,9 @@ from schuss.rules import ops
 from schuss.rules.adam import Betas, adam
 from schuss.rules.histories import Square
 from schuss.rules.settings import Limit, NonNegative, Share
+from schuss.rules.shapes import FLAT, WIDE
 from schuss.rules.state import State
-from schuss.rules.values import FLAT, WIDE, Value
+from schuss.rules.values import Value
 
 Coefficients = tuple[float, float, float]
 

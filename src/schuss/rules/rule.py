@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from schuss.errors import InputError, suggestion
+from schuss.rules.schedule import Schedule
 from schuss.rules.settings import Setting
 from schuss.rules.spaces import Space
 from schuss.rules.values import Value
 
 Update: TypeAlias = Callable[..., Value]
 """`update(w, g, state, **settings)` returns the new weights."""
+
+OTHER_RATE = "adamw_lr"
+"""Under a rule with `matrices`, this setting replaces `lr` for the weights that are not hidden matrices."""
 
 Flags: TypeAlias = tuple[tuple[str, Any], ...]
 
@@ -36,9 +40,13 @@ class Rule:
     evaluate: Callable[..., Value] | None = None
     """`evaluate(w, state, **settings)` returns the weights to evaluate, where those are not w."""
     matrices: bool = False
-    """Whether hidden matrices reach `update` as matrices."""
+    """Whether hidden matrices reach `update` with two axes, and all other weights with one."""
     fixed: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `update` that users cannot set."""
+    modifiers: frozenset[str] = frozenset()
+    """The settings that all rules share. One that is missing here may be a setting of the rule's own."""
+    rates: tuple[str, ...] = ("lr",)
+    """The settings that a schedule multiplies."""
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"
@@ -49,6 +57,13 @@ class Rule:
     @property
     def defaults(self) -> dict[str, Any]:
         return {name: setting.default for name, setting in self.settings.items()}
+
+    def averages(self, settings: Mapping[str, Any]) -> bool:
+        """Whether, with these settings, the weights to evaluate are not those being trained."""
+        return self.evaluate is not None or ("ema_decay" in self.modifiers and settings.get("ema_decay") is not None)
+
+    def schedule(self, settings: Mapping[str, Any]) -> Schedule | None:
+        return settings.get("schedule") if "schedule" in self.modifiers else None
 
     def configure(self, values: Mapping[str, Any]) -> Configured:
         """Check the settings that differ from the defaults, and divide all settings into flags and numbers."""

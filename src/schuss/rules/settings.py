@@ -6,7 +6,7 @@ step, so changing one never compiles anything.
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cache, cached_property
 from numbers import Integral
@@ -14,6 +14,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from schuss.errors import InputError
+from schuss.rules.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,14 @@ def _divide(name: str, value: Any, hint: Any, numbers: dict[str, float], limited
     kind = kinds[0]
     if value is None and NoneType in kinds:
         return None
+    if isinstance(value, str):
+        kind = next((each for each in kinds if get_origin(each) is Literal), kind)
+    if kind is Schedule:  # it changes the rate from outside, and so needs no program of its own
+        _require(isinstance(value, Schedule), name, value, "a schuss.Schedule")
+        return None
     if get_origin(kind) is tuple:
         hints = get_args(kind)
-        _require(isinstance(value, tuple | list) and len(value) == len(hints), name, value, f"{len(hints)} numbers")
+        _require(_length(value) == len(hints), name, value, f"{len(hints)} numbers")
         return tuple(_divide(f"{name}[{i}]", value[i], part, numbers, limited) for i, part in enumerate(hints))
     if get_origin(kind) is Literal:
         _require(value in get_args(kind), name, value, "one of " + ", ".join(map(repr, get_args(kind))))
@@ -129,6 +135,14 @@ def _unwrap(hint: Any) -> tuple[list[Any], list[Any]]:
             yield hint
 
     return list(alternatives(hint)), marks
+
+
+def _length(value: Any) -> int | None:
+    """Of a tuple, a list, an array, or a configuration library's list."""
+    try:
+        return None if isinstance(value, str | Mapping | Set) else len(value)
+    except TypeError:
+        return None
 
 
 def _as_number(value: Any) -> float:

@@ -1,6 +1,9 @@
 """What a rule remembers between steps."""
 
-from schuss.rules.values import SCALAR, Operand, Shape, Value, lift
+from collections.abc import Iterable
+
+from schuss.rules.shapes import SCALAR, Shape, broadcast, normal
+from schuss.rules.values import Operand, Value, apply, lift
 
 
 class State:
@@ -11,16 +14,30 @@ class State:
         self.stored: dict[str, Value] = {}
         self.starts: dict[str, Value] = {}
         self.current: dict[str, Value] = {}
+        self.shared: list[str] = []
 
-    def declare(self, name: str, start: Operand = 0.0, *, scalar: bool = False) -> Value:
+    def declare(
+        self,
+        name: str,
+        start: Operand = 0.0,
+        *,
+        shape: Iterable[str | int] | None = None,
+        scalar: bool = False,
+        shared: bool = False,
+    ) -> Value:
         """Return `state[name]`, which starts at `start`: a number, or an expression in the weights.
 
-        With `scalar`, it is one number for the whole tensor.
+        Args:
+            shape: Axes of `w.shape`, or 1, in place of the weights' shape.
+            scalar: Whether it is one number for the whole tensor.
+            shared: Whether it is one number for the whole model, which every tensor must update alike.
         """
         if name not in self.current:
-            self.stored[name] = Value("state", shape=SCALAR if scalar else self._shape, label=name)
+            shape = SCALAR if scalar or shared else self._shape if shape is None else normal(shape)
+            self.stored[name] = Value("state", shape=shape, label=name)
             self.starts[name] = self._at_start(self._fitting(name, start))
             self.current[name] = self.stored[name]
+            self.shared += [name] * shared
         return self.current[name]
 
     @property
@@ -29,6 +46,10 @@ class State:
         if "step" not in self.current:
             self["step"] = self.declare("step", scalar=True) + 1
         return self["step"]
+
+    def every(self, steps: Operand) -> Value:
+        """A condition for `ops.where`, which holds at step 1 and then once in so many steps."""
+        return apply("mod", self.step - 1, steps) == 0
 
     def __getitem__(self, name: str) -> Value:
         return self.declare(name)
@@ -45,6 +66,6 @@ class State:
 
     def _fitting(self, name: str, operand: Operand) -> Value:
         value, shape = lift(operand), self.stored[name].shape
-        if value.shape not in (SCALAR, shape):
+        if broadcast((value.shape, shape)) != shape:
             raise TypeError(f'state "{name}" has the shape {shape} and cannot hold {value.shape}')
         return value

@@ -6,15 +6,11 @@ turned into machine code or replayed on tensors.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from numbers import Real
 from typing import NoReturn, TypeAlias
 
-Shape: TypeAlias = tuple[str, ...]
-
-SCALAR: Shape = ()
-FLAT: Shape = ("elements",)
-TALL: Shape = ("long", "short")  # square matrices count as tall
-WIDE: Shape = ("short", "long")
+from schuss.rules.shapes import SCALAR, Shape, broadcast, factors, normal
 
 SYMMETRIC = "<symmetric>"
 """The label of a product that is its own transpose, so that half of it need not be computed."""
@@ -24,7 +20,7 @@ CONDITIONS = COMPARISONS | {"logical_and", "logical_or", "logical_not"}
 
 
 class Value:
-    """One number for the whole step (a scalar), or one number for each weight."""
+    """A scalar, or an array such as the weights."""
 
     __slots__ = ("args", "label", "op", "shape")
     __array_ufunc__ = None  # makes NumPy's scalars defer to the reflected operators
@@ -48,7 +44,7 @@ class Value:
 
     def __truediv__(self, other: Operand) -> Value:
         other = lift(other)
-        if self.shape and not other.shape:  # one division a step, not one a weight
+        if broadcast((self.shape, other.shape)) != other.shape:  # one division for many weights
             return self * (1 / other)
         return apply("divide", self, other)
 
@@ -98,18 +94,30 @@ class Value:
 
     def __matmul__(self, other: Value) -> Value:
         if len(self.shape) != 2 or len(other.shape) != 2:
-            raise TypeError("`@` needs two matrices; a rule receives them when it sets `matrices=True`")
+            raise TypeError("`@` needs two matrices; ask `len(w.shape)` whether the weights are one")
         if self.shape[1] != other.shape[0]:
             raise TypeError(f"cannot multiply a {self.shape} matrix by a {other.shape} matrix")
         mirrored = any(a.op == "transpose" and a.args[0] is b for a, b in ((self, other), (other, self)))
         symmetric = mirrored or (self is other and self.label == SYMMETRIC)
-        return Value("matmul", (self, other), (self.shape[0], other.shape[1]), SYMMETRIC if symmetric else "")
+        if not (shape := normal((self.shape[0], other.shape[1]))):
+            return Value("sum", (self * other.T,))
+        return Value("matmul", (lift(self), lift(other)), shape, SYMMETRIC if symmetric else "")
 
     @property
     def T(self) -> Value:
         if len(self.shape) != 2:
-            raise TypeError("`.T` needs a matrix; a rule receives them when it sets `matrices=True`")
-        return Value("transpose", (self,), self.shape[::-1])
+            raise TypeError("`.T` needs a matrix; ask `len(w.shape)` whether the weights are one")
+        if len(factors(self.shape[:1])) * len(factors(self.shape[1:])) == 0:  # a row or a column stays as it lies
+            return self.reshape(self.shape[::-1])
+        return self.args[0] if self.op == "transpose" else Value("transpose", (lift(self),), self.shape[::-1])
+
+    def reshape(self, shape: Iterable[str | int]) -> Value:
+        """The same numbers in the same order, for instance with further axes of length 1."""
+        shape, source = normal(shape), lift(self)
+        if factors(shape) != factors(self.shape):
+            raise TypeError(f"cannot reshape {self.shape} to {shape}")
+        source = source.args[0] if source.op == "reshape" else source
+        return source if shape == source.shape else Value("reshape", (source,), shape)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -156,12 +164,4 @@ def _condition(value: Value) -> Value:
 
 
 def _elementwise(op: str, *args: Value) -> Value:
-    shapes = {arg.shape for arg in args} - {SCALAR}
-    if len(shapes) > 1:
-        raise TypeError(f"cannot combine the shapes {' and '.join(map(str, sorted(shapes)))}")
-    return Value(op, args, shapes.pop() if shapes else SCALAR)
-
-
-def matrix_shape(rows: int, columns: int) -> Shape:
-    """How a rule sees a matrix of that size."""
-    return WIDE if rows < columns else TALL
+    return Value(op, args, broadcast(arg.shape for arg in args))

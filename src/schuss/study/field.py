@@ -1,22 +1,23 @@
 """The optimizers that enter a comparison."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from schuss.compiler.tracing import RuleError, probe, trace
 from schuss.engines.third_party import ThirdParty
 from schuss.errors import InputError
 from schuss.rules.catalogue import CATALOGUE, THESIS_FAMILY, find, is_built_in
-from schuss.rules.recording import record
 from schuss.rules.rule import Rule
 from schuss.rules.spaces import setting_of, settings_at
-from schuss.rules.values import FLAT, TALL, WIDE
 from schuss.study.records import Contender
 from schuss.tasks.user_files import REFERENCE, load_object
 
 _FATIMA = ("sgd", "rmsprop", "adagrad", "adadelta", "adam", "adamax", "nadam")
 DEFAULT_FIELD = (*_FATIMA, "nesterov", "lp-adam", "lada-adam", "adamw", "adamw-ema", "muon", "schedule-free")
 _GROUPS: dict[str, Iterable[str]] = {"default": DEFAULT_FIELD, "thesis": THESIS_FAMILY, "all": CATALOGUE}
+_RARER_SIZES = ((10**6, 2), (5, 4, 3, 3))  # a very long axis, and a convolution
 
 Optimizer: TypeAlias = Rule | ThirdParty
 
@@ -44,7 +45,7 @@ class Entry:
             defaults,
             dict(rule.space),
             rule.class_name if is_built_in(rule) else "",
-            averaged=rule.evaluate is not None,
+            averaged=rule.averages(rule.defaults),
             matrices=rule.matrices,
         )
 
@@ -54,11 +55,15 @@ def digest_of(rule: Optimizer) -> str:
     if isinstance(rule, ThirdParty):
         return rule.digest
     flags, numbers = rule.configure({})
-    recordings = [record(rule, flags, shape) for shape in ((FLAT, TALL, WIDE) if rule.matrices else (FLAT,))]
+    traces = [probe(rule, flags), *(trace(rule, flags, sizes) for sizes in ((3, 2), (2, 3)))]
+    for sizes in () if rule.matrices else _RARER_SIZES:
+        with suppress(RuleError):  # that is reported if the model has such a tensor
+            traces.append(trace(rule, flags, sizes))
+    traces = traces if rule.matrices else list(dict.fromkeys(traces))
     # Searching can switch on a part of the rule, such as momentum, that its defaults leave out.
     far = settings_at(rule.defaults, tuple((key, span.high) for key, span in rule.space.items()))
-    recordings.append(record(rule, rule.configure(far).flags))
-    programs = [program.digest for each in recordings for program in (each.start, each.step, each.evaluate) if program]
+    traces.append(probe(rule, rule.configure(far).flags))
+    programs = [program.digest for each in traces for program in (each.start, each.step, each.evaluate) if program]
     return repr((programs, numbers))
 
 

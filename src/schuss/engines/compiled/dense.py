@@ -9,13 +9,12 @@ import numpy as np
 from schuss.engines.compiled import loop
 from schuss.engines.compiled.heads import HEADS
 from schuss.engines.compiled.layout import layout_of
-from schuss.engines.compiled.records import RUN, UPDATE
+from schuss.engines.compiled.records import RUN
 from schuss.engines.compiled.sparse import Inputs
+from schuss.engines.compiled.updates import Update
 from schuss.engines.training import CALIBRATION_BATCHES, COLUMNS, Trained, Training
-from schuss.kernels.binding import Bound, address, aligned, bind
-from schuss.rules.recording import Recording, record
+from schuss.kernels.memory import address, aligned
 from schuss.rules.rule import Rule
-from schuss.rules.values import FLAT, matrix_shape
 from schuss.tasks.images.pixels import Pixels
 from schuss.tasks.networks import Layers
 from schuss.tasks.tables import Encoded, Part
@@ -57,16 +56,10 @@ def train(
     training loss is below `target_loss`. Without validation rows, the training loss stands in for theirs.
     `compressed` is what `compress` made of the data. It changes only the speed.
     """
-    flags, numbers = rule.configure(settings)
     layout = layout_of(layers)
     weights = layout.flatten(layers)
     gradients, evaluated, best = (aligned(layout.size) for _ in range(3))
-    bound, updates = [], []
-    tensors = (layout.tensors(flat, rule.matrices) for flat in (weights, gradients, evaluated))
-    for w, g, copy in zip(*tensors, strict=True):
-        recording = record(rule, flags, matrix_shape(*w.shape) if w.ndim == 2 else FLAT)
-        bound.append(bind(recording, numbers, w, g, copy))
-        updates.append(update_for(bound[-1], recording))
+    update = Update(rule, settings, layout.parts(), weights, gradients, evaluated)
     pace = training.pace(len(data.train.y), bool(layout.batch_norms))
     compressed = compressed if len(layers) > 1 and not sigmoid else None  # the sparse layer ends in a ReLU
     table, _memory = layout.workspace(pace.batch_size, bool(dropout), sigmoid, bool(compressed))
@@ -87,9 +80,13 @@ def train(
         "evaluated": evaluated,
         "best": best,
     }
-    if schedule:
-        arrays["rates"] = numbers["lr"] * np.array([schedule(step, pace.steps) for step in range(pace.steps)], float)
-    calibrated = bool(layout.batch_norms and rule.evaluate)
+    factors = [schedule(step, pace.steps) for step in range(pace.steps)] if schedule else 1.0
+    own = rule.schedule(settings)
+    if schedule or own:
+        arrays["factors"] = (
+            np.ones(pace.steps) * factors * (own.factor(np.arange(pace.steps), np.minimum) if own else 1)
+        )
+    calibrated = bool(layout.batch_norms and update.evaluation)
     fields = {
         "head": HEADS[data.problem],
         "last_step": pace.steps,
@@ -113,19 +110,12 @@ def train(
     run = np.array([tuple(fields.get(name, 0) for name in RUN.fields or ())], RUN)
     history, checked = np.zeros((pace.validations, COLUMNS)), held_out[pace.checked(len(held_out))]
     cancelled = (cancellation or Cancellation()).flag
-    entry_point(run, table, np.array(updates, UPDATE), order, checked, history, cancelled)
+    with update.step.alone():
+        entry_point(run, table, update.record, order, checked, history, cancelled)
 
     steps, validations, diverged = (int(run[name][0]) for name in ("steps", "validations", "diverged"))
     checkpoint = layout.layers(best) if validations else None
     return Trained(steps, bool(diverged), history[:validations].copy(), checkpoint, perf_counter() - started)
-
-
-def update_for(bound: Bound, recording: Recording) -> tuple[int, ...]:
-    """Return the fields of `UPDATE`."""
-    kernels = (bound.step, address(bound.step_record), bound.evaluate, address(bound.evaluate_record))
-    names = recording.step.numbers  # without "lr" if a rule declares it as a count
-    rate = address(bound.numbers[names.index("lr") :]) if "lr" in names else 0
-    return *kernels, address(bound.numbers), bound.size, rate
 
 
 def predict(layers: Layers, x: np.ndarray | Pixels) -> np.ndarray:

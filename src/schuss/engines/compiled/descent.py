@@ -1,6 +1,6 @@
 """Descend a test function, in float64.
 
-A rule treats each weight alone, so all starts are laid end to end and one call of its kernel steps them all.
+Under a rule that treats each weight alone, all starts are laid end to end and one call of its kernel steps them all.
 """
 
 import math
@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from schuss.engines.compiled.dense import Cancellation, update_for
-from schuss.engines.compiled.records import UPDATE, Updates
-from schuss.kernels.binding import Bound, address, bind
-from schuss.kernels.calls import by_address, call_kernel
+from schuss.compiler.llvm.jobs import call_job
+from schuss.compiler.table import columns
+from schuss.compiler.tracing import trace
+from schuss.engines.compiled import records
+from schuss.engines.compiled.dense import Cancellation
+from schuss.engines.compiled.updates import Part, Update
+from schuss.kernels.calls import by_address
 from schuss.kernels.compiling import c_function, compiled, inner, once
-from schuss.kernels.kernel import kernel_for
 from schuss.kernels.machine import flush_subnormals, integers, restore_mode
-from schuss.rules.recording import Recording, record
+from schuss.kernels.memory import address
 from schuss.rules.rule import Rule
-from schuss.rules.values import FLAT
+from schuss.rules.shapes import FLAT
 from schuss.tasks.surfaces import Surface
 
 _DOUBLE = 8  # bytes
 _WEIGHTS, _GRADIENTS, _EVALUATED = range(3)
-# A kernel can round its last, partial block differently. With whole blocks, a run does not depend on its place.
-_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -53,44 +53,40 @@ def descend(
 ) -> Descents:
     """Step from each start until its value is below the target, or `limit` times. Only a lone start can be traced."""
     count, size = starts.shape
-    points = np.zeros((3, count + _BLOCK, size))
-    points[_WEIGHTS, :count] = starts
-    bound, recording = _bound(rule, settings, *points.reshape(3, -1))
-    # What must move when a run's place is given to another.
-    moving = np.array([address(array) for array in (*points, *bound.state.values()) if array.ndim])
+    if count > 1 and not trace(rule, rule.configure(settings).flags, (size,), "float64").is_elementwise:
+        each = [descend(surface, start[None], rule, settings, limit, cancellation) for start in starts]
+        steps, values = np.concatenate([its.steps for its in each]), np.concatenate([its.values for its in each])
+        return Descents(steps, values, each[0].path, sum(its.seconds for its in each))
+    points = np.zeros((3, count, size))
+    points[_WEIGHTS] = starts
+    update = Update(rule, settings, [Part(0, (starts.size,))], *points.reshape(3, -1))
+    # What must move when a run's place is given to another, and where the kernels read how many weights are left.
+    state = update.step.targets[0].state.values() if count > 1 else ()
+    moving = np.array([address(array) for array in (*points, *state) if array.ndim])
+    tables = [each.table for each in (update.step, update.evaluation) if each]
+    lengths = np.array([address(table.words[0, columns(table.rows[0].lowered)[FLAT[0]] :]) for table in tables])
     steps, values, path = np.zeros(count, np.int64), np.zeros(count), np.zeros(((limit + 1) * traced, size))
     task = (_compiled(surface.function).address, np.array(surface.box), surface.target, limit)
-    state = (np.array([update_for(bound, recording)], UPDATE), points, moving, np.arange(count))
+    runs = (update.record, lengths, points, moving, np.arange(count))
     entry_point, started = _entry_point(), perf_counter()
-    entry_point(*task, *state, steps, values, path, (cancellation or Cancellation()).flag)
+    with update.step.alone():
+        entry_point(*task, *runs, steps, values, path, (cancellation or Cancellation()).flag)
     return Descents(steps, values, path[: steps[0] + 1], perf_counter() - started)
 
 
 def replay(rule: Rule, settings: Mapping[str, Any], gradients: np.ndarray) -> np.ndarray:
     """Return the update that a rule makes of each of these gradients, [steps, weights], which ignore its steps."""
     weights, gradient, copy = np.zeros((3, gradients.shape[1]))
-    bound, recording = _bound(rule, settings, weights, gradient, copy)
-    step, arguments = kernel_for(recording.step).ctypes, (address(bound.step_record), address(bound.numbers))
+    update = Update(rule, settings, [Part(0, weights.shape)], weights, gradient, copy)
     path = np.zeros((len(gradients) + 1, len(weights)))
     for t, gradient[:] in enumerate(gradients, 1):
-        step(*arguments, 0, bound.size, 1)
+        update.step.launch()
         path[t] = weights
     return np.diff(path, axis=0)
 
 
-def _bound(rule: Rule, settings: Mapping[str, Any], *arrays: np.ndarray) -> tuple[Bound, Recording]:
-    flags, numbers = rule.configure(settings)
-    recording = record(rule, flags, FLAT, "float64")
-    return bind(recording, numbers, *arrays), recording
-
-
 _call = by_address(types.float64(*[types.int64] * 3))
 """Calls the test function at an address, so that the loop is compiled once for all of them."""
-
-
-@inner
-def _whole_blocks(count: int) -> int:
-    return -(-count // _BLOCK) * _BLOCK
 
 
 @inner
@@ -107,6 +103,7 @@ def _descend(
     target: float,
     limit: int,
     updates: Any,
+    lengths: Any,
     points: Any,
     moving: Any,
     owners: Any,
@@ -117,12 +114,12 @@ def _descend(
 ) -> None:
     update, active, size, mode = updates[0], len(owners), len(box), flush_subnormals()
     for t in range(limit + 1):
-        shown = _EVALUATED if update.evaluate and t else _WEIGHTS
+        shown = _EVALUATED if update.evaluation and t else _WEIGHTS
         if shown == _EVALUATED:
             for i in range(active):
                 for j in range(size):
                     points[_EVALUATED, i, j] = points[_WEIGHTS, i, j]
-            call_kernel(update.evaluate, update.evaluate_record, update.numbers, 0, _whole_blocks(active * size), 0)
+            call_job(update.worker, update.evaluation)
         for j in range(size if len(path) else 0):
             path[t, j] = points[shown, 0, j]
         for i in range(active - 1, -1, -1):
@@ -136,7 +133,9 @@ def _descend(
                 _move(moving, i, active, size)
         if not active or cancelled[0]:
             break
-        call_kernel(update.step, update.step_record, update.numbers, 0, _whole_blocks(active * size), 1)
+        for at in range(len(lengths)):
+            integers(lengths[at])[0] = active * size
+        call_job(update.worker, update.step)
         for j in range(size):
             low, high = box[j, 0], box[j, 1]
             for i in range(active):
@@ -154,5 +153,5 @@ def _compiled(function: Any) -> Any:
 def _entry_point() -> Any:
     whole, real = types.int64, types.float64
     task = (whole, real[:, ::1], real, whole)
-    state = (Updates, real[:, :, ::1], whole[::1], whole[::1])
+    state = (records.Update[::1], whole[::1], real[:, :, ::1], whole[::1], whole[::1])
     return compiled(_descend, types.void(*task, *state, whole[::1], real[::1], real[:, ::1], whole[::1]))

@@ -8,8 +8,9 @@ import numpy as np
 
 from schuss.engines.compiled import regularisers, sparse
 from schuss.engines.compiled.records import LAYER
-from schuss.kernels.binding import address, aligned
+from schuss.engines.compiled.updates import Part
 from schuss.kernels.lanes import padded
+from schuss.kernels.memory import address, aligned
 from schuss.tasks.networks import Layers
 
 _NARROW = 3  # up to this many outputs, dot products beat the tiled product
@@ -64,10 +65,14 @@ class Layout:
                 view[:] = array
         return flat
 
-    def tensors(self, flat: np.ndarray, matrices: bool) -> list[np.ndarray]:
-        """The parts that a rule updates: all weights at once, or each hidden matrix and then the rest."""
-        hidden = self.layers(flat)[:-1] if matrices else []
-        return [*(layer[0] for layer in hidden), flat[self.offsets[len(hidden)] : self.trained_size]]
+    def parts(self) -> list[Part]:
+        """The tensors that a rule updates, in the order in which they lie."""
+        depth, parts = len(self.shapes), []
+        for at, (rows, columns) in enumerate(self.shapes):
+            matrix, bias, norm, _ = self._places(at)
+            vectors = (bias, norm, norm + rows) if norm else (bias,)
+            parts += [Part(matrix, (rows, columns), at < depth - 1), *(Part(start, (rows,)) for start in vectors)]
+        return sorted(parts)
 
     def workspace(
         self, rows: int, dropout: bool = False, sigmoid: bool = False, compressed: bool = False

@@ -5,10 +5,11 @@ from typing import Any
 
 from numba import types
 
+from schuss.compiler.llvm.jobs import call_job
 from schuss.engines.compiled.batches import gather, shuffle
 from schuss.engines.compiled.heads import hits, loss
 from schuss.engines.compiled.passes import backward, forward, transpose_matrices
-from schuss.engines.compiled.records import Layers, Run, Updates
+from schuss.engines.compiled.records import Layers, Run, Update
 from schuss.engines.compiled.regularisers import MOMENTUM
 from schuss.engines.compiled.vectors import copy
 from schuss.engines.training import (
@@ -21,9 +22,9 @@ from schuss.engines.training import (
     VALIDATION_LOSS,
 )
 from schuss.kernels import matrices
-from schuss.kernels.calls import call_kernel, routine
+from schuss.kernels.calls import routine
 from schuss.kernels.compiling import compiled, inner, once
-from schuss.kernels.machine import FLOAT, floats, flush_subnormals, integers, restore_mode
+from schuss.kernels.machine import FLOAT, doubles, floats, flush_subnormals, integers, restore_mode
 
 _BLOCK = 256
 SUMS = 3 * _BLOCK
@@ -55,16 +56,9 @@ def _add_moments(run: Any, values: int, record: Any, column: int) -> None:
 
 
 @inner
-def _update(updates: Any) -> None:
-    for at in range(len(updates)):
-        update = updates[at]
-        call_kernel(update.step, update.step_record, update.numbers, 0, update.size, 1)
-
-
-@inner
-def _update_and_measure(run: Any, updates: Any, record: Any) -> None:
+def _update_and_measure(run: Any, update: Any, record: Any) -> None:
     copy(run.evaluated, run.weights, run.trained_size)
-    _update(updates)
+    call_job(update.worker, update.step)
     change, weights = floats(run.evaluated), floats(run.weights)
     for i in range(run.trained_size):
         change[i] = weights[i] - change[i]
@@ -72,8 +66,8 @@ def _update_and_measure(run: Any, updates: Any, record: Any) -> None:
     _add_moments(run, run.evaluated, record, FIRST_STATISTIC + 4)
 
 
-@routine(types.void(Run, Layers, Updates, _INDICES, _RECORD, _INDICES))
-def _train_interval(run: Any, layers: Any, updates: Any, order: Any, record: Any, cancelled: Any) -> None:
+@routine(types.void(Run, Layers, Update, _INDICES, _RECORD, _INDICES))
+def _train_interval(run: Any, layers: Any, update: Any, order: Any, record: Any, cancelled: Any) -> None:
     """Train up to the next validation, or stop at the first loss that is not finite."""
     total, right, seen, samples, last = 0.0, 0.0, 0, 0, layers[len(layers) - 1]
     for step in range(min(run.interval, run.last_step - run.steps)):
@@ -89,29 +83,27 @@ def _train_interval(run: Any, layers: Any, updates: Any, order: Any, record: Any
             total = math.nan
             break
         backward(layers, run.weights, run.gradients, rows)
-        if run.rates:
-            for at in range(len(updates)):
-                integers(updates[at].rate)[0] = integers(run.rates)[run.steps]  # the bits of a float64
+        for at in range(update.rate_count if run.factors else 0):
+            rate = integers(update.rates)[at]
+            doubles(update.numbers)[rate] = doubles(update.peaks)[rate] * doubles(run.factors)[run.steps]
         if run.sampling:
             right += hits(last, run.head, run.y, rows)
         if run.sampling and step % run.sampling == 0:
-            _update_and_measure(run, updates, record)
+            _update_and_measure(run, update, record)
             samples += 1
         else:
-            _update(updates)
+            call_job(update.worker, update.step)
         run.steps += 1
     record[STEP], record[TRAINING_LOSS], record[TRAINING_ACCURACY] = run.steps, total / seen, right / seen
     for column in range(FIRST_STATISTIC, COLUMNS):
         record[column] /= samples
 
 
-@routine(types.void(Run, Layers, Updates, _INDICES, _INDICES, _RECORD))
-def _validate(run: Any, layers: Any, updates: Any, order: Any, checked: Any, record: Any) -> None:
+@routine(types.void(Run, Layers, Update, _INDICES, _INDICES, _RECORD))
+def _validate(run: Any, layers: Any, update: Any, order: Any, checked: Any, record: Any) -> None:
     copy(run.evaluated, run.weights, run.size)
-    for at in range(len(updates)):
-        update = updates[at]
-        if update.evaluate:
-            call_kernel(update.evaluate, update.evaluate_record, update.numbers, 0, update.size, 0)
+    if update.evaluation:
+        call_job(update.worker, update.evaluation)
     transpose_matrices(layers, run.evaluated)
     for batch in range(run.calibration):
         gather(run, layers[0], run.training_x, run.training_y, order, batch * run.batch_size, run.batch_size)
@@ -128,15 +120,15 @@ def _validate(run: Any, layers: Any, updates: Any, order: Any, checked: Any, rec
 
 
 def _train(runs: Any, layers: Any, updates: Any, order: Any, checked: Any, history: Any, cancelled: Any) -> None:
-    run, mode = runs[0], flush_subnormals()
+    run, update, mode = runs[0], updates[0], flush_subnormals()
     lowest, best = math.inf, 0
     for at in range(len(history)):
         record = history[at]
-        _train_interval(run, layers, updates, order, record, cancelled)
+        _train_interval(run, layers, update, order, record, cancelled)
         if not len(checked):
             record[VALIDATION_LOSS] = record[TRAINING_LOSS]
         elif math.isfinite(record[TRAINING_LOSS]):
-            _validate(run, layers, updates, order, checked, record)
+            _validate(run, layers, update, order, checked, record)
         if not math.isfinite(record[TRAINING_LOSS] + record[VALIDATION_LOSS]):
             run.diverged = 1
             break
@@ -168,6 +160,8 @@ def entry_points() -> tuple[Any, Any]:
     for each in (gather, forward, backward, loss, hits, _add_moments, _train_interval, _validate):
         each.link()
     return (
-        compiled(_train, types.void(Run[::1], Layers, Updates, _INDICES, _INDICES, types.float64[:, ::1], _INDICES)),
+        compiled(
+            _train, types.void(Run[::1], Layers, Update[::1], _INDICES, _INDICES, types.float64[:, ::1], _INDICES)
+        ),
         compiled(_predict, types.void(Layers, *[types.int64] * 5)),
     )

@@ -41,7 +41,7 @@ RUN = np.dtype(
         *_integers("sampling calibration"),
         # Addresses. `y` holds one batch's targets; the three sets of weights and the gradients have `size` floats.
         *_integers("training_x training_y validation_x validation_y y sums weights gradients evaluated best"),
-        ("rates", np.int64),  # the address of each step's learning rate, or 0 if it is constant
+        ("factors", np.int64),  # the address of each step's share of the learning rate, or 0 if it is constant
         ("target_loss", np.float64),
         ("pixel_scale", np.float32),  # 0 where the inputs are floats
         ("pixel_shift", np.float32),
@@ -51,9 +51,10 @@ RUN = np.dtype(
     ]
 )
 
-UPDATE = np.dtype(_integers("step step_record evaluate evaluate_record numbers size rate"))
-"""One call of a rule's kernel: see `kernels.binding.Bound`. `rate` is the learning rate's address in `numbers`."""
+UPDATE = np.dtype(_integers("worker step evaluation numbers peaks rates rate_count"))
+"""Addresses: the function that runs a job; the step's job and the evaluation's, or 0; the settings as the kernels read
+them, and as they were given; and the positions among them of the rates that a schedule multiplies."""
 
 Layer, Run, Update = map(from_dtype, (LAYER, RUN, UPDATE))
-Layers, Updates = Layer[::1], Update[::1]
+Layers = Layer[::1]
 """Numba's types for them."""

@@ -14,12 +14,12 @@ from numba.core import cgutils
 
 from schuss.engines.compiled.records import Layer
 from schuss.kernels import matrices
-from schuss.kernels.binding import address
 from schuss.kernels.calls import routine
 from schuss.kernels.compiling import intrinsic
 from schuss.kernels.lanes import I32, I64, Lanes, counting, pointer
 from schuss.kernels.machine import FLOAT, floats, integers
 from schuss.kernels.matrices import transpose
+from schuss.kernels.memory import address
 from schuss.tasks.tables import Encoded
 
 _ENTRY = np.dtype([("column", np.int32), ("value", np.float32)])

@@ -70,7 +70,9 @@ class Held:
     def take(self, rows: np.ndarray, device: torch.device) -> Any:
         if device not in self._placed:
             self._placed[device] = mapped(lambda array: _selector(array, device), self.arrays)
-        index = torch.from_numpy(rows).to(device, non_blocking=True)
+        index = torch.from_numpy(rows).to(
+            device, non_blocking=device.type == "cuda"
+        )  # MPS may read it once it is freed
         return mapped(lambda select: select(index), self._placed[device])
 
 

@@ -15,6 +15,7 @@ from schuss.engines.pytorch.graphs import Graphs
 from schuss.engines.pytorch.loop import Step, statistics_of
 from schuss.engines.pytorch.objective import Checkpoint, Objective
 from schuss.engines.third_party import ThirdParty
+from schuss.optim import scheduling
 from schuss.optim.batch_norm import fresh_statistics
 from schuss.rules.rule import Rule
 
@@ -25,17 +26,19 @@ class Single:
     def __init__(self, objective: Objective, rule: Rule | ThirdParty, settings: Mapping[str, Any]) -> None:
         self.objective, self._parameters = objective, list(objective.trained().values())
         if isinstance(rule, ThirdParty):
-            self._optimizer = rule.cls(self._parameters, **{**rule.fixed, **settings})
+            weights = objective.model if issubclass(rule.cls, optim.RuleOptimizer) else self._parameters
+            self._optimizer = rule.cls(weights, **{**rule.fixed, **settings})
             self._switches = hasattr(self._optimizer, "train") and hasattr(self._optimizer, "eval")
         else:
             self._optimizer = optim.create(rule, objective.model, **settings)
-            self._switches = rule.evaluate is not None
+            self._switches = rule.averages(settings)
         # Another's optimizer may keep a gradient or move a weight, and may not survive a NaN.
         self._graphs = Graphs(objective.recipe.replayed and isinstance(rule, Rule))
         self._waits = self._parameters[0].is_cpu or isinstance(rule, ThirdParty)
         closure = inspect.signature(self._optimizer.step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
-        self._rates = [group.get("lr") for group in self._optimizer.param_groups]
+        self._rate = scheduling.PEAK if scheduling.PEAK in self._optimizer.param_groups[0] else "lr"
+        self._rates = [group.get(self._rate) for group in self._optimizer.param_groups]
         if self._switches:
             self._optimizer.train()
 
@@ -49,7 +52,7 @@ class Single:
                 parameter.grad = gradient
         if self.objective.recipe.schedule:
             for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-                group["lr"] = rate * factor
+                group[self._rate] = rate * factor
         if not sampled:
             self._update(batch)
             return Step(loss, hits)

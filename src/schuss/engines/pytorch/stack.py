@@ -13,7 +13,7 @@ from schuss.engines.pytorch.graphs import Graphs
 from schuss.engines.pytorch.loop import Step, statistics_of
 from schuss.engines.pytorch.objective import Checkpoint, Objective
 from schuss.engines.pytorch.updates import Entry, Updates
-from schuss.optim.matrices import hidden_matrices
+from schuss.optim.routing import routes
 
 _REBUILT_AT = 0.75  # until only this share of the runs is left, those that have ended are carried along unseen
 
@@ -23,11 +23,13 @@ class Stack:
 
     def __init__(self, objective: Objective, entries: Sequence[Entry]) -> None:
         self.objective, self.size = objective, len(entries)
-        trained, hidden = objective.trained(), set(hidden_matrices(objective.model))
+        trained, routed = objective.trained(), routes(objective.model)
         self._names = list(trained)
         self._weights = [self._repeated(parameter) for parameter in trained.values()]
         self._buffers = {name: self._repeated(buffer) for name, buffer in objective.named_buffers()}
-        self._updates = Updates(entries, self._weights, [parameter in hidden for parameter in trained.values()])
+        self._updates = Updates(
+            entries, self._weights, [routed.get(parameter, False) for parameter in trained.values()]
+        )
         self._evaluated: Sequence[Tensor] = self._weights
         self._graphs = Graphs(objective.recipe.replayed)
         self._show(np.arange(self.size))

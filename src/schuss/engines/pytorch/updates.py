@@ -1,8 +1,8 @@
 """The optimizers of a stack's runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -10,135 +10,100 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from schuss.engines.pytorch.blocs import Bloc
+from schuss.compiler.backend import Target
+from schuss.compiler.dispatch import evaluation_of, kernels_for, step_of
+from schuss.compiler.lowering import branching
+from schuss.compiler.program import Program
 from schuss.engines.pytorch.graphs import Graphs
-from schuss.optim import compiled
 from schuss.optim.groups import GroupSettings
-from schuss.optim.matrices import MARK
-from schuss.optim.steps import KernelStep
-from schuss.optim.tensors import Tracked, recording_for, track
+from schuss.optim.routing import MARK, Route
+from schuss.optim.tensors import track, view_of
 from schuss.rules.rule import Rule
-from schuss.rules.values import FLAT
 
 Entry = tuple[Rule, Mapping[str, Any]]
 
 
 class _Cell(NamedTuple):
-    """One weight of one run, which a kernel updates."""
+    """One weight of one run."""
 
     weight: int
     run: int
-    tracked: Tracked
-
-
-class _Area(NamedTuple):
-    """One weight of neighbouring runs, which tensor code updates."""
-
-    weight: int
-    runs: slice
-    bloc: Bloc
-
-
-def _has_kernel(device: torch.device, is_matrix: bool) -> bool:
-    return device.type == "cpu" or (not is_matrix and compiled.is_available(device))
-
-
-def _addresses(tensors: Iterable[Tensor]) -> np.ndarray:
-    return np.array([tensor.data_ptr() for tensor in tensors], np.int64)
+    target: Target
+    evaluate: Program | None
 
 
 class Updates:
-    """Every tensor here has a first axis of runs. The kernels are those of `schuss.optim`."""
+    """Every tensor here has a first axis of runs. The steps are those of `schuss.optim`."""
 
-    def __init__(self, entries: Sequence[Entry], weights: Sequence[Tensor], hidden: Sequence[bool]) -> None:
-        self._device = weights[0].device
-        self._factor, self._device_factor = 1.0, torch.ones((), dtype=torch.float64, device=self._device)
+    def __init__(self, entries: Sequence[Entry], weights: Sequence[Tensor], routes: Sequence[Route]) -> None:
         self._cells: list[_Cell] = []
-        self._areas: list[_Area] = []
-        self._rates: dict[GroupSettings, float] = {}
-        configured = [(rule, rule.configure(settings).flags) for rule, settings in entries]
-        for (rule, _), members in groupby(range(len(entries)), configured.__getitem__):
-            runs = list(members)
-            for mark in {mark and rule.matrices for mark in hidden}:
-                settings = [GroupSettings(rule, {**rule.defaults, **entries[run][1], MARK: mark}) for run in runs]
-                self._rates |= {each: each.group.get("lr", 0.0) for each in settings}
-                for at in (at for at, its in enumerate(hidden) if (its and rule.matrices) == mark):
-                    self._start(at, weights[at], runs, settings)
+        self._rates: dict[GroupSettings, dict[str, float]] = {}
+        self._factor, self._done = 1.0, 0
+        for run, (rule, given) in enumerate(entries):
+            groups = {route: GroupSettings(rule, {**rule.defaults, **given, MARK: route}) for route in set(routes)}
+            self._rates |= {
+                each: {name: each.group[name] for name in rule.rates if each.group[name]} for each in groups.values()
+            }
+            for at, settings in ((at, groups[route]) for at, route in enumerate(routes) if weights[at].numel()):
+                own = weights[at][run]
+                self._cells.append(_Cell(at, run, track(own, {}, settings), view_of(own, settings).trace.evaluate))
+        self._is_scheduled = any(rule.schedule(given) for rule, given in entries)
         self._bind(weights)
 
     def _bind(self, weights: Sequence[Tensor]) -> None:
-        recordings = [*(cell.tracked.recording for cell in self._cells), *(area.bloc.recording for area in self._areas)]
-        averaged = any(recording.evaluate for recording in recordings)
+        averaged = [cell for cell in self._cells if cell.evaluate]
         self._weights, self._evaluated = weights, [w.clone() for w in weights] if averaged else weights
+        self._averaging = evaluation_of(
+            [replace(target, weight=self._evaluated[at][run], program=program) for at, run, target, program in averaged]
+        )
+        # A sum over the model is a run's own. All runs that take none share one step.
+        summing = {cell.run for cell in self._cells if branching(cell.target.program).sums}
+        together = defaultdict(list)
+        for cell in self._cells:
+            together[cell.run if cell.run in summing else None].append(cell)
+        backend, self._steps = kernels_for(weights[0].device), []
+        for cells in together.values():
+            targets = [replace(cell.target, weight=weights[cell.weight][cell.run]) for cell in cells]
+            self._steps.append((step_of(targets, [backend] * len(targets)), cells))
+        branches = any(branching(cell.target.program).conditions for cell in self._cells)
+        self._graphs = Graphs(backend == "compiled" and weights[0].is_cuda and not branches)
         self._gradients: Sequence[Any] = [None]
-        self._graphs = Graphs(self._device.type == "cuda")
-        self._step = self._kernels([replace(c.tracked, weight=weights[c.weight][c.run]) for c in self._cells])
-        self._averages = [
-            replace(tracked, weight=self._evaluated[at][run], recording=replace(tracked.recording, step=program))
-            for at, run, tracked in self._cells
-            if (program := tracked.recording.evaluate)
-        ]
-        self._averaging = self._kernels(self._averages)
 
     def step(self, gradients: Sequence[Tensor], factor: float) -> None:
-        if factor != self._factor:
-            self._factor = factor
-            self._device_factor.fill_(factor)
-            for settings, rate in self._rates.items():
-                settings.group["lr"] = rate * factor
+        if factor != self._factor or self._is_scheduled:
+            for settings, rates in self._rates.items():
+                schedule = settings.rule.schedule(settings.group)
+                share = factor * schedule.factor(self._done) if schedule else factor
+                settings.group.update((name, rate * share) for name, rate in rates.items())
                 settings.refresh()
+        self._factor, self._done = factor, self._done + 1
         if not all(map(is_, gradients, self._gradients)):  # a graph gives the same tensors at every step
             self._gradients, rows = gradients, [gradient.unbind() for gradient in gradients]
-            self._addresses = _addresses(rows[cell.weight][cell.run] for cell in self._cells)
-        if isinstance(self._step, compiled.CompiledStep):
-            self._step.send(self._addresses)
-        elif self._step:
-            self._step(self._addresses)
-        if self._areas or isinstance(self._step, compiled.CompiledStep):
-            parts = {at: gradients[area.weight][area.runs] for at, area in enumerate(self._areas)}
-            self._graphs.call(self._on_device, parts)
+            parts = [[rows[cell.weight][cell.run] for cell in cells] for _, cells in self._steps]
+            self._sent = [(np.array([each.data_ptr() for each in part], np.int64), part) for part in parts]
+        for (step, _), sent in zip(self._steps, self._sent, strict=True):
+            step.send(*sent)
+        self._graphs.call(self._launch, {})
 
     def evaluate(self) -> Sequence[Tensor]:
         """Return the weights to evaluate. They are the same tensors until runs are dropped."""
         if self._evaluated is not self._weights:
             torch._foreach_copy_(list(self._evaluated), list(self._weights))
-            if self._averaging:
-                self._averaging(_addresses(tracked.weight for tracked in self._averages))
-            for area in self._areas:
-                area.bloc.evaluate(self._evaluated[area.weight][area.runs])
+            self._averaging.once()
         return self._evaluated
 
     def keep(self, places: np.ndarray, weights: Sequence[Tensor]) -> None:
         """Go on with some of the runs, whose weights have moved."""
         moved = {run: at for at, run in enumerate(places.tolist())}
-        self._cells = [cell._replace(run=moved[cell.run]) for cell in self._cells if cell.run in moved]
-        areas, self._areas = self._areas, []
-        for area in areas:
-            start, stop = np.searchsorted(places, [area.runs.start, area.runs.stop]).tolist()
-            if stop > start:
-                area.bloc.keep(torch.from_numpy(places[start:stop] - area.runs.start).to(self._device))
-                self._areas.append(area._replace(runs=slice(start, stop)))
+        self._cells = [
+            cell._replace(
+                run=moved[cell.run], target=replace(cell.target, weight=weights[cell.weight][moved[cell.run]])
+            )
+            for cell in self._cells
+            if cell.run in moved
+        ]
         self._bind(weights)
 
-    def _start(self, at: int, weights: Tensor, runs: list[int], settings: list[GroupSettings]) -> None:
-        recording, span = recording_for(weights[0], settings[0]), slice(runs[0], runs[-1] + 1)
-        if not weights.numel():
-            return
-        if _has_kernel(self._device, recording.step.shape != FLAT):
-            self._cells += [
-                _Cell(at, run, track(weights[run], {}, its)) for run, its in zip(runs, settings, strict=True)
-            ]
-        else:
-            self._areas.append(_Area(at, span, Bloc(recording, [each.numbers for each in settings], weights[span])))
-
-    def _kernels(self, tensors: list[Tracked]) -> Any:
-        if not tensors:
-            return None
-        is_compiled = compiled.is_available(self._device)
-        return compiled.CompiledStep(tensors) if is_compiled else KernelStep(tensors, ["fused"] * len(tensors))
-
-    def _on_device(self, gradients: Mapping[int, Tensor]) -> None:
-        if isinstance(self._step, compiled.CompiledStep):
-            self._step.launch()
-        for at, area in enumerate(self._areas):
-            area.bloc.step(self._weights[area.weight][area.runs], gradients[at], self._device_factor)
+    def _launch(self, _: Any) -> None:
+        for step, _cells in self._steps:
+            step.launch()

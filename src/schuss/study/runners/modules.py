@@ -113,7 +113,7 @@ class ModuleRunner:
     def _stacks(self, run: Run) -> bool:
         if not self.plan.stackable or not isinstance(run.rule, Rule):
             return False
-        return not (run.rule.evaluate and self.plan.sizes.has_batch_norm)
+        return not (run.rule.averages(run.settings) and self.plan.sizes.has_batch_norm)
 
     def _cut(self, members: list[Run]) -> Iterator[list[Run]]:
         size = self.plan.sizes.stack_size(members[0].training.batch_size, self.plan.device)

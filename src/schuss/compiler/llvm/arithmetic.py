@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-import numpy as np
 from llvmlite import ir
 
+from schuss.compiler.arrays.interpreter import NUMPY
+from schuss.compiler.program import Program
 from schuss.kernels.lanes import Lanes, call
 from schuss.kernels.series import Series
-from schuss.rules import interpreter
-from schuss.rules.program import Program
 
 TRANSCENDENTAL = {"exp": "exp", "expm1": "expm1", "log": "log", "log1p": "log1p", "power": "pow"}
 """The operations that are a series on vectors, and the C library's names for them on scalars."""
@@ -39,13 +38,13 @@ def _fusible(program: Program) -> set[int]:
 @lru_cache(maxsize=4096)
 def _constant_value(program: Program, at: int) -> float:
     """NaN unless the node follows from constants alone."""
-    node, limits = program.nodes[at], np.finfo(program.precision)
+    node, constant = program.nodes[at], program.constant(at)
     if node.shape or not node.args:
-        return float({"constant": node.label, "largest": limits.max, "smallest": limits.tiny}.get(node.op, math.nan))
+        return math.nan if constant is None else constant
     values = {arg: _constant_value(program, arg) for arg in node.args}
     if any(map(math.isnan, values.values())):
         return math.nan
-    return interpreter.compute(program, values, [at], interpreter.numpy_functions)[0]
+    return NUMPY.compute(program, {}, values, [at])[0]
 
 
 def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
@@ -88,7 +87,9 @@ def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
         "logical_or": builder.or_,
         "logical_not": builder.not_,
         "where": builder.select,
+        "mod": builder.frem,
         "coarse": lambda x: x,
+        "repeat": lambda x: x,
         "narrow": lambda x: lanes.widen(lanes.narrow(x, dtype), dtype),
         **{
             op: getattr(series, op) if lanes.count > 1 else partial(from_library, name)

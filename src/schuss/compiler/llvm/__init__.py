@@ -1,0 +1,1 @@
+"""The back end for the CPU: machine code, on as many threads as pay."""
