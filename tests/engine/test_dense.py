@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+import schuss
 from schuss.engines import compiled
 from schuss.engines.training import VALIDATION_LOSS, Training
 from schuss.rules.catalogue import find
@@ -116,6 +117,27 @@ def test_follows_autograd(problem, outputs, inputs, hidden, batch_size):
     )
     assert trained.steps == 4 * -(-75 // batch_size)
     assert not trained.diverged
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in ("muon", "normuon", "mars", "adafactor", "lamb", "radam")),
+        ("prodigy", {"d0": 1e-3}),
+        ("muon", {"lr": 0.02, "adamw_lr": 0.003, "schedule": schuss.Schedule(15, 0.2, 0.6)}),
+        ("adamw", {"lr": 0.01, "clip": 0.1, "cautious": True}),
+        # With an eps above the rounding of float32, directions that no gradient has yet taken do not follow it.
+        *((name, {"lr": 0.003, "eps": 1e-3, "precondition_frequency": 4}) for name in ("soap", "kl-soap", "shampoo")),
+    ],
+    ids=str,
+)
+def test_each_tensor_has_its_own_norms_and_factors_as_under_the_class(name, settings):
+    data, training = dataset("multiclass", 5, 4), Training(5, 25)
+    layers = Dense((6, 5)).initial_weights(5, 4, 1)
+    trained, model = compiled.train(data, layers, find(name), settings, training, seed=2), module(layers)
+    optimizer = schuss.optim.create(name, model, **settings)
+    optimizer.backend = "plain"
+    assert_follows(data, trained, *autograd(data, model, [optimizer], training, 2))
 
 
 @pytest.mark.parametrize(("batch_norms", "dropout"), [(1, 0.0), (2, 0.0), (0, 0.3), (2, 0.3)])

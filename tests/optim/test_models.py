@@ -1,4 +1,4 @@
-"""What optimizers need to know of a whole model: its evaluation weights and its hidden matrices."""
+"""What optimizers need to know of a whole model: its evaluation weights."""
 
 import copy
 
@@ -8,7 +8,6 @@ from optimizing import assert_equal, assert_same_moves, noise, take_steps
 from torch import nn
 
 import schuss
-from schuss.optim.routing import routes
 from schuss.rules.catalogue import find
 
 AVERAGING = ["adamw-ema", "schedule-free"]
@@ -75,34 +74,3 @@ def test_stale_batch_norm_statistics_are_not_used_silently():
     with pytest.raises(schuss.InputError, match="batch-norm"), optimizer.evaluation(model):
         pass
     assert_equal(model.state_dict(), before)
-
-
-class Mixed(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.positions = nn.Parameter(torch.zeros(1, 5, 8))
-        self.embedding, self.convolution = nn.Embedding(10, 8), nn.Conv2d(2, 3, 3)
-        self.lstm, self.attention = nn.LSTM(8, 8), nn.MultiheadAttention(8, 2)
-        self.norm, self.last, self.head = nn.LayerNorm((5, 8)), nn.Linear(8, 8), nn.Linear(8, 10)
-
-
-@pytest.mark.parametrize("tied", [False, True])
-def test_hidden_matrices_leave_out_embeddings_vectors_and_the_head(tied):
-    model = Mixed()
-    if tied:
-        model.head.weight = model.embedding.weight
-    names = {weight: name for name, weight in model.named_parameters()}
-    assert {names[weight] for weight, route in routes(model).items() if route} == {
-        "convolution.weight", "lstm.weight_ih_l0", "lstm.weight_hh_l0",
-        "attention.in_proj_weight", "attention.out_proj.weight", "last.weight",
-    }  # fmt: skip
-
-
-def test_muon_takes_a_convolution_as_a_matrix_and_gives_the_head_to_adamw():
-    model = nn.Sequential(nn.Conv2d(2, 3, 3, bias=False), nn.Linear(3, 2, bias=False)).double()
-    start = [weight.detach().clone() for weight in model.parameters()]
-    matrix, head = start[0].flatten(1).clone(), start[1].clone()
-    take_steps(list(model.parameters()), schuss.optim.Muon(model), 3)
-    take_steps([matrix], schuss.optim.Muon([matrix]), 3)
-    take_steps([head], torch.optim.AdamW([head], weight_decay=0.1), 3)
-    assert_same_moves(list(model.parameters()), [matrix, head], start, 1e-10)

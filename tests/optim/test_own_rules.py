@@ -93,11 +93,11 @@ def misspells(w, g, state, *, lr=0.1):
     return w - lr * g.sqrt()
 
 
-def needs_matrices(w, g, state, *, lr=0.1):
-    return w - lr * g / ops.norm(g)
+def misfits(w, g, state, *, lr=0.1):
+    return w - lr * (g @ g)
 
 
-@pytest.mark.parametrize("update", [branches, uses_max, uses_math, uses_numpy, uses_torch, misspells, needs_matrices])
+@pytest.mark.parametrize("update", [branches, uses_max, uses_math, uses_numpy, uses_torch, misspells, misfits])
 def test_a_rule_that_cannot_compile_gets_a_message_naming_its_line(update):
     line = f"test_own_rules.py, line {update.__code__.co_firstlineno + 1}: return w - lr"
     with pytest.raises(schuss.InputError, match=f"(?s)cannot be compiled.*{line}"):

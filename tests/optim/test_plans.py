@@ -69,6 +69,77 @@ def test_any_course_of_edits_and_gradients(name, survey):
         torch.testing.assert_close(run(seed, False), run(seed, True), rtol=1e-9, atol=1e-12)
 
 
+def move_to_the_next_group(optimizer, weights):
+    optimizer.param_groups[1]["params"].insert(0, optimizer.param_groups[0]["params"].pop())
+
+
+def swap_two_moments(optimizer, weights):
+    state = optimizer.state[weights[0]]
+    moments = state.pop("exp_avg_sq"), state.pop("max_exp_avg_sq")
+    state["max_exp_avg_sq"], state["exp_avg_sq"] = moments  # the same tensors, in the same order
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        move_to_the_next_group,
+        swap_two_moments,
+        lambda optimizer, weights: optimizer.param_groups[1]["params"].append(
+            optimizer.param_groups[0]["params"].pop()
+        ),
+        lambda optimizer, weights: optimizer.param_groups.reverse(),
+        lambda optimizer, weights: optimizer.param_groups.pop(),
+        lambda optimizer, weights: optimizer.param_groups[0].update(params=weights[:1]),
+        lambda optimizer, weights: optimizer.param_groups.__setitem__(0, optimizer.param_groups[0] | {"lr": 0.5}),
+        lambda optimizer, weights: optimizer.state.pop(weights[1]),
+        lambda optimizer, weights: optimizer.state.update(epochs=3),
+    ],
+)
+def test_edits_of_the_groups_and_the_state_give_torch_s_numbers(edit, survey):
+    def run(library):
+        weights = parameters([(3,)] * 3, torch.float64)
+        groups = [{"params": weights[:2], "lr": 0.01}, {"params": weights[2:], "lr": 0.1}]
+        optimizer = library.Adam(groups, betas=(0.9, 0.5), amsgrad=True)
+        take_steps(weights, optimizer, 4)
+        edit(optimizer, weights)
+        return take_steps(weights, optimizer, range(4, 7))
+
+    assert_same_moves(run(schuss.optim), run(torch.optim), parameters([(3,)] * 3), 1e-10)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("shape", [(50,), (1,), (4, 5)])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        lambda g: torch.autograd.grad(torch.sgn(g.requires_grad_()).sum(), g)[0],  # zeros without memory
+        lambda g: torch.complex(g, g).conj().imag.as_strided(g.shape, g.stride()),  # negated, with the usual strides
+        lambda g: g.flatten()[0].expand(g.shape),
+    ],
+)
+def test_a_gradient_whose_memory_is_not_its_values(odd, shape, first, survey):
+    def run(plain):
+        weights, optimizer = build("adam", [shape])
+        take_steps(weights, optimizer, first)
+        gradient = odd(parameters([shape])[0].detach() + 3)
+        weights[0].grad = torch.zeros(shape).copy_(gradient.to_dense()) if plain else gradient
+        optimizer.step()
+        return snapshot(optimizer)
+
+    assert_equal(run(False), run(True))
+
+
+def test_state_or_a_weight_without_memory_is_not_read(survey):
+    weights, optimizer = build("adam", [(50,)])
+    take_steps(weights, optimizer, 1)
+    optimizer.state[weights[0]]["exp_avg"] = torch.autograd.grad(torch.sgn(weights[0]).sum(), weights)[0]
+    take_steps(weights, optimizer, 1)
+    assert_equal(optimizer.state[weights[0]]["exp_avg"], weights[0].grad * (1 - 0.9))
+    weights[0].untyped_storage().resize_(0)
+    with pytest.raises(schuss.InputError, match="has no memory"):
+        optimizer.step()
+
+
 def test_gradients_that_come_and_go_need_no_new_plan(survey, monkeypatch):
     weights, optimizer = build("adam")
     for weight in weights:

@@ -71,7 +71,7 @@ def weights_after_steps(entries, device="cpu"):
 def test_tensor_code_in_a_stack_follows_the_kernels(monkeypatch):
     entries = [(find(name), {"lr": lr}) for name in CATALOGUE for lr in (1e-3, 1e-2)]
     expected = weights_after_steps(entries)
-    monkeypatch.setattr(updates, "_has_kernel", lambda device, is_matrix: False)
+    monkeypatch.setattr(updates, "kernels_for", lambda device: "plain")
     torch.testing.assert_close(weights_after_steps(entries), expected, rtol=1e-4, atol=1e-5)
 
 

@@ -1,5 +1,6 @@
 """The torch engine against plain PyTorch loops, and the promises that a study relies on."""
 
+import copy
 import json
 import math
 import pickle
@@ -19,9 +20,10 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from schuss import ThirdParty
+from schuss import Schedule, ThirdParty, optim
 from schuss.engines.compiled.batches import epoch_orders
 from schuss.engines.pytorch import sizes
+from schuss.engines.pytorch.single import Single
 from schuss.engines.pytorch.stack import Stack
 from schuss.engines.training import Training
 from schuss.errors import InputError
@@ -344,6 +346,30 @@ def test_a_stacked_run_follows_the_same_run_alone():
     assert len({outcome.steps for outcome in together}) > 2
     for run, outcome in zip(runs, together, strict=True):
         assert_close(outcome, runner.run([run])[0], 0.02 if run.rule.matrices else 1e-4)
+
+
+def test_a_stacked_run_has_its_own_sums_over_the_model_and_its_own_schedule():
+    objective = runner_for(classifier(), device="cpu").plan.workload.build(0, torch.device("cpu"))
+    entries = [
+        ("prodigy", {"d0": 1e-3}),
+        ("sgd", {"lr": 1.0, "clip": 0.01}),
+        ("prodigy", {"d0": 1e-2}),
+        ("lamb", {"lr": 0.1, "schedule": Schedule(4, 0.5, 0.5)}),
+        ("adafactor", {}),
+        ("muon", {"lr": 0.02, "adamw_lr": 0.003}),
+    ]
+    stack = Stack(objective, [(find(name), settings) for name, settings in entries])
+    alone = [Single(copy.deepcopy(objective), find(name), settings) for name, settings in entries]
+    for learner in [stack, *alone] * 4:
+        learner.step((X, Y), 1.0, False, False)
+    for at, single in enumerate(alone):
+        torch.testing.assert_close(stack.checkpoint(at), single.checkpoint(0), rtol=1e-3, atol=1e-5)
+
+
+def test_a_class_of_schuss_s_that_enters_as_another_library_s_is_routed_as_usual():
+    runs = [run_of("muon", 0.02), replace(run_of("muon", 0.02), rule=ThirdParty(optim.Muon))]
+    ours, theirs = (runner_for(classifier(), device="cpu").run([run])[0] for run in runs)
+    assert ours.validation_loss == theirs.validation_loss
 
 
 def test_convolutions_and_batch_norm_stack():

@@ -93,10 +93,9 @@ def lies_flat(tensor: Tensor) -> bool:
 
 
 def has_memory(tensor: Tensor) -> bool:
-    """Autograd's zeros have none, and a storage can be shrunk under its tensor."""
-    if not torch._C._has_storage(tensor) or not tensor.data_ptr():
-        return False
-    return tensor.untyped_storage().nbytes() >= tensor.storage_offset() * tensor.itemsize + tensor.nbytes
+    """Of a dense tensor. Autograd's zeros have none, and a storage can be shrunk under its tensor."""
+    end = tensor.storage_offset() * tensor.itemsize + tensor.nbytes
+    return bool(tensor.data_ptr()) and tensor.untyped_storage().nbytes() >= end
 
 
 def is_dense(tensor: Tensor) -> bool:

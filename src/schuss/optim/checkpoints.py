@@ -53,7 +53,7 @@ def origin_of(model: nn.Module) -> Origin:
                 weights[weight] = None
     head = getattr(model, "get_output_embeddings", lambda: None)()
     excluded.update(list(weights)[-1:] if head is None else head.parameters())
-    names = {weight: name for name, weight in model.named_parameters()}
+    names: dict[Tensor, str] = {weight: name for name, weight in model.named_parameters()}
     return Origin(names, tuple(weight for weight in weights if weight not in excluded))
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from schuss.compiler.arrays.pytorch import is_ordinary, is_sharded
 from schuss.compiler.backend import ABSENT, Backend, Target
-from schuss.compiler.dispatch import BackendName, backend_for, evaluation_of, is_dense, kernels_for, step_of
+from schuss.compiler.dispatch import BackendName, backend_for, evaluation_of, has_memory, is_dense, kernels_for, step_of
 from schuss.errors import InputError
 from schuss.optim import sparse
 from schuss.optim.groups import GroupSettings
@@ -47,7 +47,7 @@ class Plan:
         self.parameters = list(compress(owners, planned))
         self.idle = [p for p, is_planned in zip(owners, planned, strict=True) if not is_planned]
         self.traces = [view_of(parameter, owners[parameter]).trace for parameter in self.parameters]
-        _refuse_shared_memory(self.parameters)
+        _check_memory(self.parameters)
 
         # These keep the memory alive, so that an equal address still means the same memory.
         started = [bool(state.get(p)) for p in self.parameters]
@@ -137,7 +137,7 @@ class Plan:
         """The step in which these tensors take tensor code. Only the last such step is kept."""
         if plain not in self._steps:
             backends = ["plain" if at in self.apart else its for at, its in enumerate(self.backends)]
-            self._steps = {(): self._steps[()], plain: step_of(self.targets, backends)}  # type: ignore[arg-type]
+            self._steps = {(): self._steps[()], plain: step_of(self.targets, backends)}
         return self._steps[plain]
 
     def _share(self, current: list[bool]) -> None:
@@ -186,8 +186,11 @@ def _announce_slow_paths(rule: Rule, plain: list[Target]) -> None:
         return
 
 
-def _refuse_shared_memory(parameters: Sequence[Tensor]) -> None:
-    spans = sorted((p.get_device(), p.data_ptr(), p.nbytes) for p in parameters if p.data_ptr() and is_dense(p))
+def _check_memory(parameters: Sequence[Tensor]) -> None:
+    dense = [p for p in parameters if is_ordinary(p) and (p.is_cpu or p.is_cuda or p.is_mps) and is_dense(p)]
+    if not all(map(has_memory, dense)):
+        raise InputError("a parameter has no memory to update; was its storage freed?")
+    spans = sorted((p.get_device(), p.data_ptr(), p.nbytes) for p in dense)
     for (device, start, length), (next_device, next_start, _) in pairwise(spans):
         if device == next_device and next_start < start + length:
             raise InputError(

@@ -110,7 +110,7 @@ def fitted(value: Any, parameter: Tensor, view: View, name: str, copy: bool = Fa
             fits = not lies_flat(parameter) or (lies_flat(value) and same_layout(value, parameter))
         if fits:
             return value
-    value = value.full_tensor() if is_sharded(value) and not _is_like_the_weights(view, name) else value  # type: ignore[attr-defined]
+    value = value.full_tensor() if is_sharded(value) and not _is_like_the_weights(view, name) else value
     return _empty(parameter, view, name).copy_(value.detach() if value.shape == shape else value.detach().reshape(()))
 
 

@@ -51,7 +51,7 @@ class Updates:
         self._bind(weights)
 
     def _bind(self, weights: Sequence[Tensor]) -> None:
-        averaged = [cell for cell in self._cells if cell.evaluate]
+        averaged = [(at, run, target, program) for at, run, target, program in self._cells if program]
         self._weights, self._evaluated = weights, [w.clone() for w in weights] if averaged else weights
         self._averaging = evaluation_of(
             [replace(target, weight=self._evaluated[at][run], program=program) for at, run, target, program in averaged]
