@@ -1,0 +1,249 @@
+"""The Keras adapter. The last tests run this file on the other backends."""
+
+import os
+import subprocess
+import sys
+
+os.environ.setdefault("KERAS_BACKEND", "jax")
+
+import keras
+import numpy as np
+import pytest
+from adapting import ELEMENTWISE, SETTINGS, STEPS, assert_like_torch, gradients, rate, starts
+
+import schuss
+
+
+class Rate(keras.optimizers.schedules.LearningRateSchedule):
+    def __call__(self, step):
+        return rate(keras.ops.cast(step, "float32"))
+
+
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_keras_follows_the_torch_class(name):
+    optimizer, variables = (
+        schuss.keras.Optimizer(name, lr=Rate(), **SETTINGS),
+        [keras.Variable(0 * w) for w in starts()],
+    )
+    optimizer.build(variables)
+    for variable, start in zip(variables, starts(), strict=True):
+        variable.assign(start)
+    for step in range(STEPS):
+        optimizer.apply(gradients(step), variables)
+    with optimizer.evaluation():
+        evaluated = [variable.numpy().copy() for variable in variables]
+    assert_like_torch(name, [variable.numpy() for variable in variables], evaluated)
+
+
+@pytest.mark.parametrize("name", ["lada-nadam", "schedule-free"])
+def test_keras_fits_saves_and_goes_on(name, tmp_path):
+    x = np.random.default_rng(0).normal(size=(64, 4)).astype("f")
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8, "relu"), keras.layers.Dense(1)])
+    model.compile(schuss.keras.Optimizer(name, learning_rate=0.05, betas=(0.8, 0.99), clipnorm=5.0), "mse")
+    losses = model.fit(x, x.sum(1), epochs=15, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] / 4
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    for each in (model, loaded):
+        each.train_on_batch(x, x.sum(1))
+    np.testing.assert_equal(loaded.get_weights(), model.get_weights())
+
+
+TOKENS = np.random.default_rng(0).integers(6, size=(32, 3))
+TARGETS = (TOKENS.sum(1) / 8).astype("f")
+
+
+def embedding_model(optimizer, **options):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Embedding(9, 4), keras.layers.Flatten(), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input((3,), dtype="int32"), *layers])
+    model.compile(optimizer, "mse", **options)
+    return model
+
+
+def one_hot_twin(model, optimizer):
+    """The same model with dense gradients. On TensorFlow an embedding's are sparse."""
+    layers = [keras.layers.Dense(4, use_bias=False), keras.layers.Flatten(), keras.layers.Dense(1)]
+    twin = keras.Sequential([keras.Input((3, 9)), *layers])
+    twin.set_weights(model.get_weights())
+    twin.compile(optimizer, "mse")
+    return twin
+
+
+def assert_same_training(model, twin, tolerance):
+    fit(model, 2)
+    twin.fit(np.eye(9)[TOKENS], TARGETS, 8, 2, verbose=0, shuffle=False)
+    for ours, theirs in zip(model.get_weights(), twin.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
+
+
+def fit(model, epochs, *callbacks, **options):
+    return model.fit(TOKENS, TARGETS, 8, epochs, 0, list(callbacks), shuffle=False, **options).history
+
+
+def score(model):
+    return model.evaluate(TOKENS, TARGETS, 8, verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "compiling"),
+    [
+        ({}, {"run_eagerly": True}),
+        ({}, {"jit_compile": keras.backend.backend() != "torch"}),
+        ({"gradient_accumulation_steps": 2}, {}),
+        ({"use_ema": True, "ema_momentum": 0.5}, {}),
+    ],
+    ids=str,
+)
+def test_keras_options_and_exclusion_from_decay_work_as_in_its_adamw(options, compiling):
+    options = options | {"learning_rate": 0.02, "weight_decay": 2.0}
+    ours, theirs = (
+        schuss.keras.Optimizer("adamw", eps=1e-12, **options),
+        keras.optimizers.AdamW(epsilon=1e-12, **options),
+    )
+    model = embedding_model(ours, **compiling)
+    twin = one_hot_twin(model, theirs)
+    ours.exclude_from_weight_decay(model.weights[:1], ["bias"])
+    theirs.exclude_from_weight_decay(twin.weights[:1], ["bias"])
+    assert_same_training(model, twin, 1e-5)
+
+
+@pytest.mark.parametrize("option", ["clipnorm", "global_clipnorm", "clipvalue", "loss_scale_factor"])
+def test_a_row_that_is_looked_up_twice_has_one_gradient(option):
+    sparse, dense = (schuss.keras.Optimizer("momentum", lr=0.1, **{option: 0.125}) for _ in range(2))
+    model = embedding_model(sparse)
+    assert_same_training(model, one_hot_twin(model, dense), 1e-6)
+
+
+@pytest.fixture
+def dtype(request):
+    keras.config.set_dtype_policy(request.param)
+    yield request.param
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("adamw-ema", "float32"), ("schedule-free", "mixed_float16"), ("schedule-free", "bfloat16")],
+    indirect=["dtype"],
+)
+def test_what_is_saved_is_what_was_scored_and_training_resumes(name, dtype, tmp_path):
+    def build():
+        optimizer = schuss.keras.Optimizer(name, lr=0.05, weight_decay=0.5)
+        optimizer.exclude_from_weight_decay(var_names=["bias"])
+        return embedding_model(optimizer)
+
+    model, validation = build(), {"validation_data": (TOKENS, TARGETS)}
+    assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer) == (dtype == "mixed_float16")
+    saving = keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras")
+    midway = keras.callbacks.ModelCheckpoint(
+        tmp_path / "{epoch}-{batch}.weights.h5", save_weights_only=True, save_freq=2
+    )
+    logged = fit(model, 3, saving, midway, schuss.keras.AveragedWeights(), **validation)["val_loss"]
+    assert score(model) == logged[-1]
+
+    fit(undisturbed := build(), 3)
+    assert score(undisturbed) != logged[-1]
+    getattr(undisturbed.optimizer, "inner_optimizer", undisturbed.optimizer).eval()
+    np.testing.assert_equal(model.get_weights(), undisturbed.get_weights())
+
+    loaded = keras.saving.load_model(tmp_path / "2.keras")
+    assert score(loaded) == logged[1]
+    fit(loaded, 1, schuss.keras.AveragedWeights())
+    np.testing.assert_equal(loaded.get_weights(), model.get_weights())
+
+    loaded.load_weights(tmp_path / "2-4.weights.h5")  # saved after a batch, before any validation
+    assert score(loaded) == logged[1]
+    fit(loaded, 1, schuss.keras.AveragedWeights())
+    np.testing.assert_equal(loaded.get_weights(), model.get_weights())
+
+
+def test_early_stopping_restores_the_weights_that_scored_best():
+    model = embedding_model(optimizer := schuss.keras.Optimizer("adamw-ema", lr=0.05))
+    stopping = keras.callbacks.EarlyStopping(mode="max", patience=2, restore_best_weights=True)
+    logged = fit(model, 9, stopping, schuss.keras.AveragedWeights(), validation_data=(TOKENS, TARGETS))["val_loss"]
+    with optimizer.evaluation():
+        assert score(model) == max(logged) > logged[-1]
+    assert score(model) == max(logged)
+
+
+def test_training_on_from_the_averaged_weights_warns_and_forgets_the_others(tmp_path):
+    fit(model := embedding_model(schuss.keras.Optimizer("adamw-ema", lr=0.05)), 1)
+    with model.optimizer.evaluation():
+        model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    with pytest.warns(UserWarning, match="AveragedWeights"):
+        fit(loaded, 1)
+    trained = loaded.get_weights()
+    with loaded.optimizer.evaluation():
+        assert not np.array_equal(loaded.get_weights()[0], trained[0])
+    np.testing.assert_equal(loaded.get_weights(), trained)
+
+
+def test_state_may_be_the_weights_before_the_step():
+    @schuss.rule
+    def heavy_ball(w, g, state, *, lr=1.0):
+        before, state["before"] = state.declare("before", w), w
+        return w - lr * g + (w - before) / 2
+
+    optimizer, variable = schuss.keras.Optimizer(heavy_ball), keras.Variable([0.0])
+    for _ in range(2):
+        optimizer.apply([np.ones(1, "f")], [variable])
+    assert variable.numpy().tolist() == [-2.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("muon", {}, "whole matrices"),
+        ("adam", {"lr": -1.0}, "lr must be"),
+        ("adam", {"lr": 1, "learning_rate": 1}, "one"),
+    ],
+)
+def test_a_matrix_rule_and_bad_settings_are_refused(name, settings, words):
+    with pytest.raises(schuss.InputError, match=words):
+        schuss.keras.Optimizer(name, **settings)
+
+
+REPLICAS = """
+import tensorflow as tf
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+import keras, numpy as np, schuss
+
+def trained(strategy):
+    with strategy.scope():
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, kernel_initializer="ones")])
+        model.compile(schuss.keras.Optimizer("schedule-free", lr=0.1), "mse")
+    x = np.random.default_rng(0).normal(size=(32, 4)).astype("f")
+    model.fit(x, x[:, 0], 8, 2, 0, [schuss.keras.AveragedWeights()], shuffle=False)
+    return np.array(strategy.experimental_local_results(model.weights[0].value))
+
+alone, mirrored = trained(tf.distribute.get_strategy()), trained(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+np.testing.assert_allclose(mirrored, [alone[0]] * 2, atol=1e-5)
+
+variable = tf.Variable([1.0])
+schuss.keras.Optimizer("sgd", lr=0.25).apply_gradients([(tf.ones(1), variable)])
+assert variable.numpy() == 0.75
+"""
+
+
+@pytest.mark.parametrize(
+    ("backend", "arguments"),
+    [
+        pytest.param("torch", ["-m", "pytest", "-q", __file__, "-k", "not other_backends"], id="torch"),
+        pytest.param(
+            "tensorflow",
+            ["-m", "pytest", "-q", __file__, "-k", "not other_backends"],
+            id="tensorflow",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("tensorflow", ["-c", REPLICAS], id="replicas", marks=pytest.mark.slow),
+    ],
+)
+def test_other_backends(backend, arguments):
+    environment = os.environ | {"KERAS_BACKEND": backend}
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
