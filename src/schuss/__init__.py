@@ -6,7 +6,7 @@ import lazy_loader
 __getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
 
 # `import *` and `help` fetch every listed name, so the modules that are slow or need an extra are not listed.
-__all__ = [name for name in _names if name not in ("keras", "optax", "optim", "papers")]
+__all__ = [name for name in _names if name not in ("keras", "lightning", "optax", "optim", "papers", "transformers")]
 
 
 def __dir__() -> list[str]:

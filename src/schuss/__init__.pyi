@@ -1,8 +1,10 @@
 from . import keras as keras
+from . import lightning as lightning
 from . import ops as ops
 from . import optax as optax
 from . import optim as optim
 from . import papers as papers
+from . import transformers as transformers
 from .api import compare as compare
 from .engines.third_party import ThirdParty as ThirdParty
 from .errors import InputError as InputError
