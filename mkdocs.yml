@@ -15,6 +15,8 @@ nav:
       - verdict.md
   - Optimizers:
       - Using them: optimizers.md
+      - With Lightning or the Trainer: trainers.md
+      - keras-and-optax.md
       - Their equations: equations.md
       - rules.md
   - The papers:

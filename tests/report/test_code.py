@@ -1,6 +1,7 @@
 """The recommended code builds, and trains like, what was compared."""
 
 import os
+import re
 
 os.environ.setdefault("KERAS_BACKEND", "jax")
 
@@ -96,6 +97,17 @@ def run(script, capsys):
     """Return the score that the script prints, and its names."""
     exec(script, names := {"__name__": "__main__"})
     return float(capsys.readouterr().out.split(":")[-1]), names
+
+
+@pytest.mark.parametrize("name", ["adamw-ema", "schedule-free"])
+@pytest.mark.parametrize("framework", ["PyTorch", "Keras"])
+def test_the_script_ends_with_the_averaged_weights_that_scored_best(name, framework, capsys):
+    result = schuss.compare("diabetes", optimizers=name, trials=1, splits=2, seeds=1, epochs=4, hidden=8, jobs=1)
+    script = result.code[framework].replace("model = train(", "model, lowest = train(")
+    names = run(re.sub(r"return (best|model)\n", r"return \1, lowest\n", script), capsys)[1]
+    x, y = names["data"].validation
+    outputs = names["model"](torch.tensor(x)).detach().numpy() if framework == "PyTorch" else names["model"].predict(x)
+    assert np.mean((outputs.ravel() - y.ravel()) ** 2) == pytest.approx(float(names["lowest"]), rel=1e-5)
 
 
 @pytest.fixture
