@@ -25,7 +25,7 @@ class Switch:
 
     def attach(self, model: nn.Module, optimizers: Iterable[Any]) -> None:
         self._model = model
-        self._optimizers = [o for o in map(_unwrapped, optimizers) if isinstance(o, RuleOptimizer) and o.rule.evaluate]
+        self._optimizers = [o for o in map(_unwrapped, optimizers) if isinstance(o, RuleOptimizer) and o.averages]
         if self._batches is None and self._statistics():
             raise InputError(
                 "the model's batch-norm statistics belong to the training weights; pass some training batches, as in "

@@ -176,10 +176,13 @@ def test_lightning_saves_what_it_scored_and_resumes(rule, norm, options, tmp_pat
         assert_equal(resumed.state_dict(), model.state_dict())
 
 
-def test_lightning_modules_may_also_switch_by_themselves(tmp_path):
+@pytest.mark.parametrize(
+    "optimizer", [lambda self: self.trainer.optimizers[0], lambda self: self.optimizers()], ids=["bare", "wrapped"]
+)
+def test_lightning_modules_may_also_switch_by_themselves(optimizer, tmp_path):
     hooks = {
-        "on_validation_start": lambda self: self.trainer.optimizers[0].eval(),
-        "on_validation_end": lambda self: self.trainer.optimizers[0].train(),
+        "on_validation_start": lambda self: optimizer(self).eval(),
+        "on_validation_end": lambda self: optimizer(self).train(),
     }
     model, best = lightning_fit(tmp_path, "schedule-free", True, hooks=hooks)
     expected, saved = by_hand("schedule-free", True, [slice(8)] * 12), torch.load(best.best_model_path)

@@ -33,7 +33,8 @@ class RuleOptimizer(torch.optim.Optimizer):
 
     _plan: Plan | None = None
     _origin: checkpoints.Origin | None = None
-    _evaluating = False
+    _mode: dict[str, bool]
+    """It changes in place, since Lightning's wrapper reads the optimizer's attributes but sets its own."""
 
     def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
         if isinstance(params, nn.Module) and self.rule.matrices:
@@ -45,6 +46,7 @@ class RuleOptimizer(torch.optim.Optimizer):
             name: self.rule.fixed[name] for name in self.rule.fixed.keys() & {"decoupled_weight_decay"}
         }
         self._check(defaults)
+        self._mode = {"evaluating": False}
         super().__init__(params, self._plain(defaults))
 
     def _check(self, group: dict[str, Any]) -> None:
@@ -119,7 +121,7 @@ class RuleOptimizer(torch.optim.Optimizer):
 
     @torch.compiler.disable
     def _update(self) -> None:
-        if self._evaluating:
+        if self._mode["evaluating"]:
             raise RuntimeError("the model holds its evaluation weights; call optimizer.train() before training on")
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("Schuss counts steps on the CPU, so step() cannot be captured in a CUDA graph")
@@ -163,10 +165,10 @@ class RuleOptimizer(torch.optim.Optimizer):
             batches: Training batches from which batch-norm statistics are estimated for those weights: inputs,
                 tuples that start with them, or dictionaries of keyword arguments.
         """
-        if not self._averages():
+        if not self.averages:
             yield
             return
-        nested = self._evaluating
+        nested = self._mode["evaluating"]
         self.eval()
         try:
             with fresh_statistics(model, batches):
@@ -178,7 +180,7 @@ class RuleOptimizer(torch.optim.Optimizer):
     @torch.no_grad()
     def eval(self) -> None:
         """Switch to the evaluation weights. Trainers call this; `evaluation` also handles batch norm."""
-        if not self._averages() or self._evaluating:
+        if not self.averages or self._mode["evaluating"]:
             return
         plan = self._plan
         if plan is None or not plan.fits(self.param_groups, self.state, self.backend):
@@ -186,20 +188,22 @@ class RuleOptimizer(torch.optim.Optimizer):
             self._plan = plan = Plan(self.rule, self.param_groups, self.state, self.backend, starts=False)
         averaged = [p for p, its in zip(plan.parameters, plan.traces, strict=True) if its.evaluate]
         for parameter, copy in [(parameter, parameter.clone()) for parameter in averaged]:
-            self.state[parameter][_TRAINING_WEIGHTS], self._evaluating = copy, True
+            self.state[parameter][_TRAINING_WEIGHTS], self._mode["evaluating"] = copy, True
         plan.evaluate()
         torch.autograd.graph.increment_version(averaged)
 
     @torch.no_grad()
     def train(self) -> None:
         """Switch back to exactly the weights that were being trained."""
-        if self._evaluating:
+        if self._mode["evaluating"]:
             for parameter, state in self._states():
                 if _TRAINING_WEIGHTS in state:
                     parameter.copy_(state.pop(_TRAINING_WEIGHTS))
-            self._evaluating = False
+            self._mode["evaluating"] = False
 
-    def _averages(self) -> bool:
+    @property
+    def averages(self) -> bool:
+        """Whether the weights to evaluate differ from those being trained."""
         return any(map(self.rule.averages, self.param_groups))
 
     def _states(self) -> list[tuple[Tensor, Any]]:
@@ -239,4 +243,5 @@ class RuleOptimizer(torch.optim.Optimizer):
                 self.state[parameter] = value.state
         for group in (self.defaults, *self.param_groups):  # a pickled optimizer lacks the settings added since
             group.update({name: value for name, value in self.rule.defaults.items() if name not in group})
-        self._plan, self._evaluating = None, any(_TRAINING_WEIGHTS in each for _, each in self._states())
+        self._plan, self._mode = None, getattr(self, "_mode", {})
+        self._mode["evaluating"] = any(_TRAINING_WEIGHTS in each for _, each in self._states())
