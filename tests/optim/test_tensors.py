@@ -369,3 +369,14 @@ def test_subnormal_state_is_flushed_and_the_caller_s_mode_is_kept(name):
     for value in optimizer.state[weights[0]].values():
         assert ((value == 0) | (value.abs() >= torch.finfo(value.dtype).tiny)).all()
     assert torch.tensor(1e-38) / 100 > 0
+
+
+@pytest.mark.parametrize(("name", "settings"), [("lamb", {}), ("soap", {}), ("muon", {}), ("adamw", {"clip": 1.0})])
+def test_sums_over_the_older_fsdp_s_flat_slices_are_refused(name, settings):
+    from torch.distributed.fsdp._flat_param import _set_fsdp_flattened
+
+    weights, optimizer = build(name, [(6,)], **settings)
+    _set_fsdp_flattened(weights[0])
+    with pytest.raises(schuss.InputError, match="FullyShardedDataParallel"):
+        take_steps(weights, optimizer, 1)
+    assert not take_steps(weights, schuss.optim.AdamW(weights), 1)[0].equal(parameters([(6,)])[0])

@@ -43,6 +43,11 @@ def view_of(parameter: Tensor, settings: GroupSettings) -> View:
         raise InputError(f"{name} cannot optimize a sparse parameter; only its gradient may be sparse")
     if parameter.is_conj():
         raise InputError(f"{name} cannot optimize a conjugate view; make the parameter of `.resolve_conj()`")
+    if getattr(parameter, "_fsdp_flattened", False) and not _is_elementwise(settings):
+        raise InputError(
+            f"{name} needs sums over whole tensors with these settings, and FullyShardedDataParallel gives it flat "
+            "slices; shard the model with fully_shard instead"
+        )
     if key not in settings.views:
         if parameter.dtype not in _DTYPES:
             raise InputError(f"{name} cannot optimize a parameter of dtype {parameter.dtype}")
@@ -55,6 +60,10 @@ def view_of(parameter: Tensor, settings: GroupSettings) -> View:
         sizes = (*sizes[:-1], 2 * prod(sizes[-1:])) if parameter.is_complex() else sizes
         settings.views[key] = View(found, found.lengths(sizes), len(parameter) if is_stack else 1)
     return settings.views[key]
+
+
+def _is_elementwise(settings: GroupSettings) -> bool:
+    return all(settings.trace(sizes, "float32").is_elementwise for sizes in ((2,), (3, 2)))
 
 
 def track(parameter: Tensor, state: dict[str, Any], settings: GroupSettings) -> Target:
