@@ -23,3 +23,12 @@ MODELS = {
     "resnet-18": resnet18(),
     "transformer": [(8000, 256), *(dense(256, 768) + dense(256, 256) + dense(256, 1024, 256) + [(256,)] * 4) * 4],
 }
+
+
+def gpt(width, layers):
+    """A GPT on bytes, whose head is its embedding."""
+    block = dense(width, 3 * width) + dense(width, width) + dense(width, 4 * width, width) + [(width,)] * 4
+    return [(256, width), (64, width), *block * layers, (width,), (width,)]
+
+
+GPTS = {"gpt-120k": gpt(64, 2), "gpt-1m": gpt(192, 2), "gpt-25m": gpt(384, 14)}

@@ -1,11 +1,14 @@
-"""The time of a whole `optimizer.step()` on the CPU, for every rule, beside its fastest peers.
+"""The time of a whole `optimizer.step()` on the CPU, beside the fastest peers. See also gpt_steps.py.
 
-    python benchmarks/steps.py [MODEL ...] [first-step] [RULE ...]
+    python benchmarks/steps.py [MODEL ...] [first-step] [RULE ...] [--avx2]
 
 The first run waits many minutes for HeavyBall and torch.compile, which then keep their kernels.
+`--avx2` limits the machine code of Schuss and of all peers to AVX2.
 """
 
 import os
+import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,7 +18,19 @@ from functools import partial
 
 from targets import Targets, seconds
 
-# isort: split
+# Each library reads its variable when it is loaded, so these come before the imports.
+if "--avx2" in sys.argv:
+    sys.argv.remove("--avx2")
+    os.environ.update(
+        NUMBA_CPU_NAME="haswell",
+        NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+f16c",
+        ATEN_CPU_CAPABILITY="avx2",
+        TORCHINDUCTOR_CPP_MARCH="haswell",  # or else Inductor's C++ compiler gets -march=native
+        MKL_ENABLE_INSTRUCTIONS="AVX2",
+        ONEDNN_MAX_CPU_ISA="AVX2",
+        OPENBLAS_CORETYPE="Haswell",
+    )
+
 import heavyball
 import pytorch_optimizer
 import torch
@@ -80,34 +95,46 @@ PEERS = {
     },
     **{f"{history}-adam": {"torch.compile": partial(CompiledAdam, history)} for history in ("lp", "lada", "exp")},
 }
+ON_GPTS = ("soap", "kl-soap", "shampoo", "normuon", "prodigy", "mars", "adafactor", "lamb", "radam")
+"""The rules that gpt_steps.py times. Here they are timed only when named."""
 
 
-def step_times(makers, shapes):
-    """The fastest step of each optimizer. They take turns, and get fresh gradients outside the timed part."""
+def stepper(make, shapes):
+    """A function that times one step. Every step has other gradients, of full rank, which are made outside the time."""
+    generator, draws = torch.Generator().manual_seed(0), random.Random(0)
+    weights = [torch.nn.Parameter(torch.randn(shape, generator=generator) / 10) for shape in shapes]
+    gradients = [torch.empty(shape) for shape in shapes]
+    longest = max(weight.numel() for weight in weights)
+    noise = torch.randn(3 * longest, generator=generator) / 10
+    optimizer = make(weights)
+    getattr(optimizer, "train", lambda: None)()
+
+    def step():
+        for weight, gradient in zip(weights, gradients, strict=True):  # some peers overwrite or drop the gradient
+            fresh = noise.narrow(0, draws.randrange(2 * longest), gradient.numel())
+            weight.grad = gradient.copy_(fresh.view_as(gradient))
+        return seconds(optimizer.step)
+
+    return step
+
+
+def step_times(makers, shapes, warm_up=3, period=1, spell=0.05):
+    """Each optimizer's mean step in its fastest period of steps.
+
+    They take three turns of at least `spell` seconds. One whose periods have taken 10 s gets no more turns.
+    """
     torch.compiler.reset()
-    values = [torch.randn(shape) / 10 for shape in shapes]
-    gradients = [value.clone() for value in values]
-
-    def stepper(make):
-        weights = [value.clone().requires_grad_() for value in values]
-        optimizer = make(weights)
-        getattr(optimizer, "train", lambda: None)()
-
-        def step():
-            for weight, gradient, value in zip(weights, gradients, values, strict=True):
-                weight.grad = gradient.copy_(value)  # some peers overwrite or drop the gradient
-            return seconds(optimizer.step)
-
-        return step
-
-    steppers = {name: stepper(make) for name, make in makers.items()}
-    best = {name: min(step() for _ in range(3)) for name, step in steppers.items()}
+    steppers = {name: stepper(make, shapes) for name, make in makers.items()}
+    for step in steppers.values():
+        for _ in range(warm_up):
+            step()
+    periods = {name: [] for name in makers}
     for _ in range(3):
         for name, step in steppers.items():
-            until = time.perf_counter() + 0.05
-            while time.perf_counter() < until:
-                best[name] = min(best[name], step())
-    return best
+            until = time.perf_counter() + spell
+            while time.perf_counter() < until and sum(periods[name]) < 10:
+                periods[name].append(sum(step() for _ in range(period)))
+    return {name: min(times) / period for name, times in periods.items()}
 
 
 def compare(model, names, targets):
@@ -123,36 +150,57 @@ def compare(model, names, targets):
             peer = min(peers, key=times.get)
             target = {"muon": 1, "adam": 1 + is_small, "adamw": 1 + is_small}.get(name, 4 if "compile" in peer else 2)
             targets.at_least(f"{line}, against {peer}", times[peer] / ours, target)
-        if (model, name) == ("25-million", "lp-adam"):
-            targets.at_most(f"{line}, of fused Adam's time", ours / times["torch fused Adam"], 1.5)
+        if model == "25-million" and name in ("lp-adam", "lada-adam", "exp-adam"):
+            target = 1.5 if name == "lp-adam" and torch.backends.cpu.get_cpu_capability() == "AVX512" else 2.5
+            targets.at_most(f"{line}, of fused Adam's time", ours / times["torch fused Adam"], target)
 
 
-FIRST_STEP = """
+FIRST_STEPS = """
 import time, torch, {module}
 weights = [torch.randn(shape, requires_grad=True) for shape in {shapes}]
-for weight in weights: weight.grad = torch.randn_like(weight)
+print("ready", flush=True)
 started = time.perf_counter()
-{module}.AdamW(weights).step()
-print(time.perf_counter() - started)
+optimizer = {module}.{call}
+for _ in range({steps}):
+    for weight in weights: weight.grad = torch.randn_like(weight)
+    optimizer.step()
+print(time.perf_counter() - started, flush=True)
 """
 
 
-def first_step(module):
-    """In a new process, with nothing cached."""
-    with tempfile.TemporaryDirectory() as cache:
-        caches = dict.fromkeys(("NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
-        code = FIRST_STEP.format(module=module, shapes=MODELS["12-tensors"])
-        return float(subprocess.check_output([sys.executable, "-c", code], env=os.environ | caches))
+def first_steps(module, call, shapes, steps, limit=None):
+    """Their seconds in a new process, with nothing cached, or None if they take longer than `limit`."""
+    code = FIRST_STEPS.format(module=module, call=call, shapes=shapes, steps=steps)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+        caches = dict.fromkeys(("NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME", "TMPDIR"), cache)
+        line = [sys.executable, "-c", code]
+        with subprocess.Popen(line, env=os.environ | caches, stdout=subprocess.PIPE, start_new_session=True) as process:
+            process.stdout.readline()
+            try:
+                process.wait(limit)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)  # with the compilers that it has started
+                printed = process.stdout.read()
+                return float(printed) if printed else None
+            return float(process.stdout.read())
+
+
+def compare_first_steps(our_call, their_call, shapes, targets, steps=1):
+    """HeavyBall is stopped once it has taken 12 times as long, which leaves a bound."""
+    ours = first_steps("schuss.optim", our_call, shapes, steps)
+    theirs = first_steps("heavyball", their_call, shapes, steps, limit=12 * ours)
+    taken = f"{theirs:.1f} s" if theirs else f"more than {12 * ours:.1f} s (so a bound)"
+    what = f"the first step of {our_call}, {ours:.2f} s, of HeavyBall's {their_call}, {taken}"
+    targets.at_most(what, ours / (theirs or 12 * ours), 0.1)
 
 
 def main(words):
     warnings.simplefilter("ignore")
     targets = Targets()
-    names = [word for word in words if word in CATALOGUE] or CATALOGUE
+    names = [word for word in words if word in CATALOGUE] or [name for name in CATALOGUE if name not in ON_GPTS]
     for part in [word for word in words if word not in CATALOGUE] or [*MODELS, "first-step"]:
         if part == "first-step":
-            ours, theirs = first_step("schuss.optim"), first_step("heavyball")
-            targets.at_most(f"the first step, {ours:.2f} s, of HeavyBall's {theirs:.1f} s", ours / theirs, 0.1)
+            compare_first_steps("AdamW(weights)", "AdamW(weights)", MODELS["12-tensors"], targets)
         else:
             compare(part, names, targets)
     targets.finish()
