@@ -23,6 +23,7 @@ from schuss.optim.classes import create as create
 from schuss.optim.classes import optimizer_class as optimizer_class
 from schuss.optim.conformance import ConformanceError as ConformanceError
 from schuss.optim.conformance import check as check
+from schuss.rules.schedule import Schedule
 """
 TYPES = {"params": "ParamsT | Module", "lr": "float | Tensor", "foreach": "bool | None", "fused": "bool | None"}
 
@@ -50,7 +51,8 @@ def stub():
             hint = TYPES.get(each.name) or spelled(getattr(rule.settings.get(each.name), "hint", bool))
             arguments.append(f"{each.name}: {hint}" + ("" if each.default is each.empty else f" = {each.default!r}"))
         summary = cls.__doc__.partition("\n")[0]
-        lines = textwrap.wrap(", ".join(each.replace(" ", "\0") for each in arguments), 110, break_long_words=False)
+        unbroken = ", ".join(each.replace(" ", "\0") for each in arguments)
+        lines = textwrap.wrap(unbroken, 110, break_long_words=False, break_on_hyphens=False)
         body = textwrap.indent("\n".join(lines).replace("\0", " "), " " * 8)
         text += f'\nclass {name}(RuleOptimizer):\n    """{summary}"""\n    def __init__(\n{body}\n    ) -> None: ...\n'
     return text

@@ -10,6 +10,7 @@ from schuss.optim.classes import create as create
 from schuss.optim.classes import optimizer_class as optimizer_class
 from schuss.optim.conformance import ConformanceError as ConformanceError
 from schuss.optim.conformance import check as check
+from schuss.rules.schedule import Schedule
 
 class AMSGrad(RuleOptimizer):
     """Adam whose denominator never shrinks (Reddi, Kale and Kumar 2018)."""
@@ -115,6 +116,16 @@ class Adadelta(RuleOptimizer):
         maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
         schedule: Schedule | None = None, fused: bool | None = None, capturable: bool = False,
         differentiable: bool = False
+    ) -> None: ...
+
+class Adafactor(RuleOptimizer):
+    """RMSprop that keeps only a row and a column for each matrix (Shazeer and Stern 2018)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 0.01, beta2_decay: float = -0.8,
+        eps: tuple[float | None, float] = (None, 0.001), d: float = 1.0, weight_decay: float = 0.0, *,
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class Adagrad(RuleOptimizer):
@@ -253,6 +264,26 @@ class Handbrake(RuleOptimizer):
         clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
         schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
         capturable: bool = False, differentiable: bool = False
+    ) -> None: ...
+
+class KLSOAP(RuleOptimizer):
+    """SOAP whose factors are fitted jointly, by KL divergence (Lin et al. 2025)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 0.0001, betas: tuple[float, float] = (0.9, 0.98),
+        shampoo_beta: float | None = None, eps: float = 1e-08, weight_decay: float = 0.01,
+        precondition_frequency: int = 10, *, max_precond_dim: int = 10000, init_factor: float = 0.1,
+        max_clamp_value: float = 4000.0, maximize: bool = False, clip: float | None = None, cautious: bool = False,
+        ema_decay: float | None = None, schedule: Schedule | None = None, foreach: bool | None = None,
+        fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+    ) -> None: ...
+
+class LAMB(RuleOptimizer):
+    """AdamW with steps in proportion to each tensor's norm (You et al. 2020)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-06, weight_decay: float = 0.0, *, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
 class LadaAMSGrad(RuleOptimizer):
@@ -420,14 +451,25 @@ class LpRMSprop(RuleOptimizer):
         capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
+class MARS(RuleOptimizer):
+    """AdamW with variance reduction (Yuan et al. 2024)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 0.003, betas: tuple[float, float] = (0.95, 0.99),
+        eps: float = 1e-08, weight_decay: float = 0.0, *, gamma: float = 0.025, optimize_1d: bool = False,
+        betas_1d: tuple[float, float] = (0.9, 0.95), maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+    ) -> None: ...
+
 class Muon(RuleOptimizer):
     """Orthogonalised momentum for hidden matrices, AdamW for the rest (Jordan et al. 2024)."""
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.001, weight_decay: float = 0.1, momentum: float = 0.95,
-        nesterov: bool = True, ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] | Literal['polar-express'] = (3.4445, -4.775, 2.0315),
         eps: float = 1e-07, ns_steps: int = 5, adjust_lr_fn: Literal['original', 'match_rms_adamw'] | None = None, *,
-        adamw_betas: tuple[float, float] = (0.9, 0.999), adamw_eps: float = 1e-08, maximize: bool = False,
-        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        adamw_lr: float | None = None, adamw_betas: tuple[float, float] = (0.9, 0.999), adamw_eps: float = 1e-08,
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
         schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
         capturable: bool = False, differentiable: bool = False
     ) -> None: ...
@@ -466,6 +508,41 @@ class NAdamax(RuleOptimizer):
         differentiable: bool = False
     ) -> None: ...
 
+class NorMuon(RuleOptimizer):
+    """Muon with an adaptive rate for each neuron (Li et al. 2025)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 0.001, weight_decay: float = 0.0, momentum: float = 0.95,
+        beta2: float = 0.95, *, nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] | Literal['polar-express'] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-10, ns_steps: int = 5,
+        adjust_lr_fn: Literal['original', 'match_rms_adamw'] = 'match_rms_adamw', adamw_lr: float | None = None,
+        adamw_betas: tuple[float, float] = (0.9, 0.95), adamw_eps: float = 1e-10, maximize: bool = False,
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
+    ) -> None: ...
+
+class Prodigy(RuleOptimizer):
+    """AdamW that estimates its own learning rate (Mishchenko and Defazio 2024)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 1.0, betas: tuple[float, float] = (0.9, 0.999),
+        beta3: float | None = None, eps: float = 1e-08, weight_decay: float = 0.0, decouple: bool = True,
+        use_bias_correction: bool = False, safeguard_warmup: bool = False, d0: float = 1e-06, d_coef: float = 1.0,
+        growth_rate: float | None = None, *, maximize: bool = False, clip: float | None = None,
+        cautious: bool = False, ema_decay: float | None = None, schedule: Schedule | None = None,
+        foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
+    ) -> None: ...
+
+class RAdam(RuleOptimizer):
+    """Adam with a warm-up that follows from its variance (Liu et al. 2020)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-08, weight_decay: float = 0.0, decoupled_weight_decay: bool = False, *,
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
+    ) -> None: ...
+
 class RMSprop(RuleOptimizer):
     """Divides by the root of the average squared gradient (Tieleman and Hinton 2012)."""
     def __init__(
@@ -486,12 +563,34 @@ class SGD(RuleOptimizer):
         foreach: bool | None = None, fused: bool | None = None, capturable: bool = False, differentiable: bool = False
     ) -> None: ...
 
+class SOAP(RuleOptimizer):
+    """AdamW in the eigenbases of Shampoo's factors (Vyas et al. 2024)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 0.003, betas: tuple[float, float] = (0.95, 0.95),
+        shampoo_beta: float | None = None, eps: float = 1e-08, weight_decay: float = 0.01,
+        precondition_frequency: int = 10, *, max_precond_dim: int = 10000, precondition_1d: bool = False,
+        maximize: bool = False, clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
+    ) -> None: ...
+
 class ScheduleFree(RuleOptimizer):
     """AdamW with averaging in place of a schedule (Defazio et al. 2024)."""
     def __init__(
         self, params: ParamsT | Module, lr: float | Tensor = 0.0025, betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-08, weight_decay: float = 0.0, *, warmup_steps: float = 0, r: float = 0.0,
         weight_lr_power: float = 2.0, maximize: bool = False, clip: float | None = None, cautious: bool = False,
+        schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
+        capturable: bool = False, differentiable: bool = False
+    ) -> None: ...
+
+class Shampoo(RuleOptimizer):
+    """A matrix preconditioner for each axis, with the length of AdamW's step (Gupta, Koren and Singer 2018; Shi et al. 2023)."""
+    def __init__(
+        self, params: ParamsT | Module, lr: float | Tensor = 0.001, betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-08, weight_decay: float = 0.0, *, matrix_eps: float = 1e-06, precondition_frequency: int = 10,
+        max_preconditioner_dim: int = 8192, precondition_1d: bool = True, maximize: bool = False,
+        clip: float | None = None, cautious: bool = False, ema_decay: float | None = None,
         schedule: Schedule | None = None, foreach: bool | None = None, fused: bool | None = None,
         capturable: bool = False, differentiable: bool = False
     ) -> None: ...

@@ -21,10 +21,15 @@ _POSITIONAL = {
     "RMSprop": "lr alpha eps weight_decay momentum centered capturable foreach maximize differentiable",
     "NAdam": "lr betas eps weight_decay momentum_decay decoupled_weight_decay",
     "Adamax": "lr betas eps weight_decay foreach",
+    "RAdam": "lr betas eps weight_decay decoupled_weight_decay",
+    "Adafactor": "lr beta2_decay eps d weight_decay",
+    "SOAP": "lr betas shampoo_beta eps weight_decay precondition_frequency",
+    "Prodigy": "lr betas beta3 eps weight_decay decouple use_bias_correction safeguard_warmup d0 d_coef growth_rate",
+    "NorMuon": "lr weight_decay momentum beta2",
     "Muon": "lr weight_decay momentum nesterov ns_coefficients eps ns_steps adjust_lr_fn",
     "": "lr betas eps weight_decay amsgrad",
 }
-"""PyTorch's order of arguments, by the ending of a class's name. The other arguments are keywords."""
+"""PyTorch's or the authors' order of arguments, by the ending of a class's name. The other arguments are keywords."""
 
 
 def signature_for(rule: Rule) -> inspect.Signature:

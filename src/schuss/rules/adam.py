@@ -3,13 +3,20 @@
 from typing import Literal
 
 from schuss.rules import ops
-from schuss.rules.histories import History
+from schuss.rules.histories import History, Square
 from schuss.rules.settings import Decay, NonNegative
 from schuss.rules.state import State
 from schuss.rules.values import Operand, Value
 
 Betas = tuple[Decay, Decay]
 BiasCorrection = Literal["exact", "sqrt", "constant", "none"]
+
+
+class Pooled(Square):
+    """The classic history, for rules that add up a whole tensor's squares. It clips at 1e12 in float32."""
+
+    def ceiling(self) -> Value:
+        return super().ceiling() * 2**-23
 
 
 def adam(
@@ -65,6 +72,25 @@ def adamax(
     m = numerator(g, state, betas[0], bias_correction, nesterov)
     u = state["exp_inf"] = ops.maximum(betas[1] * state["exp_inf"], abs(g) + eps)
     return w - lr * (m / u)
+
+
+def radam(
+    w: Value,
+    g: Value,
+    state: State,
+    history: History,
+    *,
+    lr: NonNegative = 1e-3,
+    betas: Betas = (0.9, 0.999),
+    eps: NonNegative = 1e-8,
+) -> Value:
+    """Adam, slowed while v rests on few gradients, and momentum alone until ρ passes 5 (Liu et al. 2020)."""
+    m = numerator(g, state, betas[0], "exact")
+    size = denominator(g, state, history, betas[1], eps, "sqrt")
+    t, limit = state.step, 2 / (1 - betas[1]) - 1
+    rho = limit - 2 * t * betas[1] ** t / (1 - betas[1] ** t)
+    rectifier = ops.sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho))
+    return w - lr * ops.where(rho > 5, rectifier * (m / size), m)
 
 
 def numerator(g: Value, state: State, beta: float, correction: BiasCorrection, nesterov: bool = False) -> Value:

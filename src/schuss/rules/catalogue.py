@@ -9,7 +9,23 @@ from typing import Any
 import cloudpickle
 
 from schuss.errors import InputError, suggestion
-from schuss.rules import adam, adaptive, ademamix, averaging, histories, lion, modifiers, muon, sgd
+from schuss.rules import (
+    adafactor,
+    adam,
+    adaptive,
+    ademamix,
+    averaging,
+    histories,
+    lamb,
+    lion,
+    mars,
+    modifiers,
+    muon,
+    prodigy,
+    sgd,
+    shampoo,
+)
+from schuss.rules.adam import Pooled
 from schuss.rules.definition import class_name_for, define
 from schuss.rules.histories import History, Square
 from schuss.rules.rule import Rule, Update
@@ -21,6 +37,7 @@ _MOMENTUM = Range(0.5, 0.996, "one-minus", from_trials=24)
 _ADAM_SPACE = {"lr": _ADAM_RATES, "betas[0]": _MOMENTUM}
 _SGD_SPACE = {"lr": _SGD_RATES, "momentum": _MOMENTUM}
 _DECAY_SPACE = {"lr": _ADAM_RATES, "weight_decay": Range(0.005, 5.0, from_trials=8)}
+_PRECONDITIONED_SPACE = {**_ADAM_SPACE, **_DECAY_SPACE, "lr": Range(3e-4, 5e-2)}
 _DECOUPLED = {"decoupled_weight_decay": True}
 
 _THESIS = "Elderman 2019"
@@ -133,6 +150,31 @@ def _leaders() -> Iterator[Rule]:
     yield define(ademamix.ademamix, "ademamix", "AdEMAMix", history=Square,
         space={**_ADAM_SPACE, **_DECAY_SPACE}, fixed=_DECOUPLED,
         summary="AdamW with a second, much slower momentum", reference="Pagliardini, Ablin and Grangier 2024")
+    yield define(shampoo.soap, "soap", "SOAP", history=Pooled,
+        space=_PRECONDITIONED_SPACE, defaults={"weight_decay": 1e-2}, fixed=_DECOUPLED,
+        summary="AdamW in the eigenbases of Shampoo's factors", reference="Vyas et al. 2024")
+    yield define(shampoo.kl_soap, "kl-soap", "KLSOAP", history=Pooled,
+        space={**_PRECONDITIONED_SPACE, "lr": Range(1e-4, 5e-2)}, defaults={"weight_decay": 1e-2}, fixed=_DECOUPLED,
+        summary="SOAP whose factors are fitted jointly, by KL divergence", reference="Lin et al. 2025")
+    yield define(shampoo.shampoo, "shampoo", "Shampoo", history=Pooled, space=_PRECONDITIONED_SPACE, fixed=_DECOUPLED,
+        summary="A matrix preconditioner for each axis, with the length of AdamW's step",
+        reference="Gupta, Koren and Singer 2018; Shi et al. 2023")
+    yield define(muon.normuon, "normuon", "NorMuon", history=Pooled, matrices=True,
+        space={**_DECAY_SPACE, "momentum": _MOMENTUM}, fixed=_DECOUPLED,
+        summary="Muon with an adaptive rate for each neuron", reference="Li et al. 2025")
+    yield define(mars.mars, "mars", "MARS", history=Pooled, space={**_ADAM_SPACE, **_DECAY_SPACE}, fixed=_DECOUPLED,
+        summary="AdamW with variance reduction", reference="Yuan et al. 2024")
+    yield define(prodigy.prodigy, "prodigy", "Prodigy", history=Pooled,
+        space={**_ADAM_SPACE, **_DECAY_SPACE, "lr": Range(0.3, 3.0)},
+        summary="AdamW that estimates its own learning rate", reference="Mishchenko and Defazio 2024")
+    yield define(adafactor.adafactor, "adafactor", "Adafactor", history=Pooled,
+        space={**_DECAY_SPACE, "lr": Range(1e-3, 0.3)},
+        summary="RMSprop that keeps only a row and a column for each matrix", reference="Shazeer and Stern 2018")
+    yield define(lamb.lamb, "lamb", "LAMB", history=Pooled,
+        space={**_ADAM_SPACE, "lr": Range(1e-3, 0.3), "weight_decay": Range(1e-3, 1.0, from_trials=8)},
+        summary="AdamW with steps in proportion to each tensor's norm", reference="You et al. 2020")
+    yield define(adam.radam, "radam", "RAdam", history=Square, space={**_ADAM_SPACE, "lr": Range(3e-4, 1e-1)},
+        summary="Adam with a warm-up that follows from its variance", reference="Liu et al. 2020")
 # fmt: on
 
 
