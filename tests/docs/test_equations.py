@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from functools import reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,24 @@ SETTINGS = {
     "weight_lr_power": (1.5, "q"),
     "ns_steps": (3, "k"),
     "ns_coefficients": ((3.0, -4.0, 1.9), "a b c"),
+    "beta2": (0.88, "beta_2"),
+    "beta3": (0.93, "beta_3"),
+    "shampoo_beta": (0.55, "beta_3"),
+    "precondition_frequency": (3, "f"),
+    "init_factor": (0.3, "kappa"),
+    "gamma": (0.35, "gamma"),
+    "beta2_decay": (-0.45, "tau"),
+    "d": (1.05, "d"),
+    "d0": (0.01, "d_0"),
+    "d_coef": (25.0, "c"),
 }
+
+
+def inverse_root(matrix):
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * (values / values.sum()).clip(min=1e-6) ** -0.25 @ vectors.T
+
+
 FUNCTIONS = {
     "abs": np.abs,
     "frac": lambda top: lambda bottom: top / bottom,
@@ -47,6 +64,15 @@ FUNCTIONS = {
     "norm": np.linalg.norm,
     "sign": np.sign,
     "sqrt": np.sqrt,
+    "sum": np.sum,
+    "mean": np.mean,
+    "rms": lambda x: np.sqrt(np.mean(x * x)),
+    "rows": lambda x: x.mean(axis=1, keepdims=True),
+    "columns": lambda x: x.mean(axis=0, keepdims=True),
+    "root": inverse_root,
+    "eig": lambda x: np.linalg.eigh(x)[1][:, ::-1],
+    "qr": lambda x: np.linalg.qr(x)[0],
+    "sort": lambda x: np.eye(len(x))[:, np.argsort(-np.diag(x))],
 }
 SPELLINGS = {
     r"\\(?:left|right|cdot|,)|&": " ",
@@ -61,6 +87,8 @@ SPELLINGS = {
     r"\\ge\b": ">=",
     r"\^\\top": ".T",
     r"N\^k": "N_k",
+    r"\\times": "@",
+    r"\\bmod": "%",
 }
 
 
@@ -78,19 +106,24 @@ def python_of(equation):
 
 
 def equations_of(title):
-    blocks = re.findall(r"```math\n(.*?)```", re.sub(r"\\(begin|end)\{aligned\}", "", SECTIONS[title]), re.S)
-    return [python_of(each) for block in blocks for each in re.split(r"\\\\|, \\qquad", block)]
+    """A block that follows "If ...:" applies only then."""
+    text = re.sub(r"\\(begin|end)\{aligned\}", "", SECTIONS[title])
+    for heading, block in re.findall(r"(?:^If ([^\n]+):\n\n)?```math\n(.*?)```", text, re.S | re.M):
+        condition = " and ".join(python_of(each).replace("=", "==") for each in re.findall(r"\$(.+?)\$", heading))
+        yield from (f"if {condition or True}: {python_of(each)}" for each in re.split(r"\\\\|, \\qquad", block))
 
 
 def titles_of(name):
     """The sections that make up an optimizer, as the page's text says."""
-    decoupled = name in ("adamw", "adamw-ema", "muon", "lion", "ademamix")
+    own_decay = name in ("schedule-free", "lamb", "adafactor", "prodigy")
+    decoupled = name in ("adamw", "adamw-ema", "lion", "ademamix", "mars", "shampoo") or name.endswith(("muon", "soap"))
     prefix, base = re.fullmatch(r"(abs-|lp-|lada-|exp-)?(.+)", name).groups()
     averages = base in ("adam", "nadam", "amsgrad", "namsgrad", "adamw", "adamw-ema", "ademamix")
     return [
-        *([] if name == "schedule-free" else ["Decoupled" if decoupled else "Coupled"]),
+        *([] if own_decay else ["Decoupled" if decoupled else "Coupled"]),
         prefix or "No prefix",
         *(["Adam's averages"] if averages else []),
+        *(["Newton-Schulz"] if name.endswith("muon") else []),
         "adam" if base == "adamw" else base,
     ]
 
@@ -100,34 +133,53 @@ def settings_of(name):
     chosen = {key: value for key, (value, _) in SETTINGS.items() if key in defaults}
     if name == "sgd":
         del chosen["momentum"]
+    if name != "adamw-ema":
+        chosen.pop("ema_decay", None)
+    if name == "adafactor":
+        chosen["eps"] = (0.4, 0.95)
     return chosen | ({"betas": chosen["betas"][: len(defaults["betas"])]} if "betas" in chosen else {})
 
 
 def symbols_of(settings):
     symbols = defaultdict(float, FUNCTIONS, e=np.e)
     for key, value in settings.items():
-        names = SETTINGS[key][1].split()
+        names = ["epsilon_1", "epsilon_2"] if key == "eps" and isinstance(value, tuple) else SETTINGS[key][1].split()
         symbols.update(zip(names, value if isinstance(value, tuple) else [value] * len(names), strict=False))
     symbols["N_k"] = lambda matrix: reduce(lambda each, _: symbols["N"](each), range(symbols["k"]), matrix)
     return symbols
 
 
-@pytest.mark.filterwarnings("ignore:the matrix subclass")
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_the_equations_give_the_optimizers_steps(name):
-    array = np.matrix if name == "muon" else np.array  # whose `*` is the matrix product
-    start, *gradients = np.random.default_rng(0).normal(size=(9, 5, 3))
+    start, *gradients = np.random.default_rng(0).normal(size=(9, 4, 3))  # the factors' eigenvectors are unique
     weight = torch.nn.Parameter(torch.tensor(start))
     optimizer = schuss.optim.create(name, [weight], **settings_of(name))
     symbols, v_0 = symbols_of(settings_of(name)), float(name.startswith("exp-"))
-    symbols.update(w=array(start), x=start, z=start, v=v_0, u=v_0, P=1.0, M=1e-8, i=5, j=3)
+    symbols.update(w=start, x=start, z=start, v=v_0, u=v_0, P=1.0, M=1e-8, i=4, j=3)
     code = "\n".join(equation for title in titles_of(name) for equation in equations_of(title))
 
     for t, gradient in enumerate(gradients, 1):
-        symbols.update(t=t, g=array(gradient))
+        symbols.update(t=t, g=gradient)
         exec(code, symbols, symbols)
         weight.grad = torch.tensor(gradient)
         optimizer.step()
         np.testing.assert_allclose(weight.detach().numpy() - start, symbols["w"] - start, rtol=1e-8)
     optimizer.eval()
     np.testing.assert_allclose(weight.detach(), symbols["x" if CATALOGUE[name].evaluate else "w"], rtol=1e-8)
+
+
+def test_the_equations_of_clipping_and_caution():
+    start, *gradients = np.random.default_rng(0).normal(size=(9, 4, 3))
+    weight, settings = torch.nn.Parameter(torch.tensor(start)), settings_of("adamw")
+    optimizer = schuss.optim.AdamW([weight], clip=3.0, cautious=True, **settings)
+    symbols = symbols_of(settings)
+    symbols.update(w=start, K=3.0)
+    decay, *rule = (list(equations_of(title)) for title in titles_of("adamw"))
+    code = "\n".join(chain(equations_of("clip"), decay, ["y = w"], *rule, equations_of("cautious")))
+
+    for t, gradient in enumerate(gradients, 1):
+        symbols.update(t=t, g=gradient)
+        exec(code, symbols, symbols)
+        weight.grad = torch.tensor(gradient)
+        optimizer.step()
+        np.testing.assert_allclose(weight.detach().numpy() - start, symbols["w"] - start, rtol=1e-8)
