@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from schuss.tasks.tables.cells import NULL, TEXT, Cells
+from schuss.tasks.tables.cells import TEXT, Cells, blanked, flags
 from schuss.tasks.tables.numerals import PLAIN, any_numbers
 from schuss.tasks.tables.table import Raw
 
@@ -28,11 +28,11 @@ class Blanks:
     def cells(self, raw: Raw, decimal: str | None) -> Cells:
         cells = Cells(_typed(raw) if isinstance(raw, pd.Series) else raw)
         if cells.is_text:
-            cells = Cells(pc.if_else(pc.is_in(cells.array, self._words), NULL, cells.array))
+            cells = Cells(blanked(cells.array, flags(pc.is_in(cells.array, self._words))))
         if not self._codes or cells.is_moments:
             return cells
         coded = np.isin(any_numbers(cells, decimal).values, self._codes)  # -999 may be written -999,00
-        return Cells(pc.if_else(coded, None, cells.array))
+        return Cells(blanked(cells.array, coded))
 
 
 def _typed(cells: pd.Series) -> pa.Array:
@@ -50,5 +50,5 @@ def _typed(cells: pd.Series) -> pa.Array:
     elif cells.dtype.kind in "iu":
         array = pa.array(cells)  # long serial numbers differ in digits that a float does not keep
     else:
-        array = pc.utf8_trim_whitespace(pa.array(cells.astype("str"), TEXT))
+        array = pc.utf8_trim_whitespace(pa.array(cells.astype("string"), TEXT))
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

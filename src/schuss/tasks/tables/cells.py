@@ -13,7 +13,6 @@ PLACEHOLDERS = frozenset({"None", "none", "-", "--", "–", "—", ".", ".."})
 TEXT = pa.large_string()
 
 _PLACEHOLDERS = pa.array(PLACEHOLDERS, TEXT)
-NULL = pa.scalar(None, TEXT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +89,12 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 
 def only(text: pa.Array, pattern: str) -> pa.Array:
     """Return the text with nulls where it does not match."""
-    return pc.if_else(matches(text, pattern), text, NULL)
+    return blanked(text, ~matches(text, pattern))
+
+
+def blanked(array: pa.Array, where: np.ndarray) -> pa.Array:
+    """Make those cells null. Arrow's `if_else` would garble the end of sliced text, before version 24."""
+    return array.take(pa.array(np.arange(len(array)), mask=where))
 
 
 def normalised(text: pa.Array) -> pa.Array:
