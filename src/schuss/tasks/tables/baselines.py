@@ -1,9 +1,10 @@
 """What a network must beat: a constant, a linear model and boosting, tuned on the validation rows."""
 
 import threading
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from schuss.tasks.tables.encoding import Encoded, Part
 PENALTIES = 10.0 ** np.arange(3, -3, -1)  # on half the squared weights, against the summed loss
 _SPARSE = 0.08  # the share of features that are not 0, below which sparse products are quicker
 _FEW_LEVELS, _FEW_ONE_HOTS = 8, 256
+_PATIENCE = 10  # rounds of boosting
 
 
 def baseline_outputs(encoded: Encoded, seed: int) -> dict[str, np.ndarray]:
@@ -38,14 +40,14 @@ def best_constant(problem: str, outputs: int, y: np.ndarray) -> np.ndarray:
     return np.diff(logs) if problem == "binary" else logs
 
 
-def _loss(encoded: Encoded, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+def _loss(problem: str, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     """Return the summed loss, and its gradient with respect to the outputs, which it may overwrite."""
     from scipy.special import expit
 
-    if encoded.problem == "regression":
+    if problem == "regression":
         errors = outputs - y[:, None]
         return np.square(errors).sum(dtype=np.float64) / 2, errors
-    if encoded.problem == "binary":
+    if problem == "binary":
         return (np.logaddexp(0, outputs) - outputs * y[:, None]).sum(dtype=np.float64), expit(outputs) - y[:, None]
     # In place, since with hundreds of classes these passes take longer than the products.
     true = np.arange(len(y)), y.astype(int)
@@ -77,7 +79,7 @@ def _linear(encoded: Encoded) -> np.ndarray:
         return outputs
 
     def objective(flat: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
-        loss, errors = _loss(encoded, predict(flat, x), y)
+        loss, errors = _loss(encoded.problem, predict(flat, x), y)
         # The intercepts have a slight pull to the constant's, which keeps those of absent classes finite.
         pull = flat * np.where(np.arange(len(flat)) < encoded.outputs, 0.1, penalty)
         gradient = np.vstack([errors.sum(axis=0, dtype=np.float64), x.T @ errors]).ravel() + pull
@@ -88,7 +90,7 @@ def _linear(encoded: Encoded) -> np.ndarray:
     for penalty in PENALTIES:
         options = {"maxiter": 200, "gtol": 1e-4}
         flat = minimize(objective, flat, (penalty,), method="L-BFGS-B", jac=True, options=options).x
-        losses.append(_loss(encoded, predict(flat, encoded.validation.x), encoded.validation.y)[0])
+        losses.append(_loss(encoded.problem, predict(flat, encoded.validation.x), encoded.validation.y)[0])
         if losses[-1] <= min(losses):
             best = flat
         elif len(losses) > 2 and losses[-1] > losses[-2] > losses[-3]:
@@ -106,7 +108,8 @@ def _boosting(encoded: Encoded, seed: int) -> np.ndarray:
     seen = np.unique(train.y)
     if not regression:
         known = np.isin(validation.y, seen)
-        validation = Part(validation.x[known], validation.y[known])
+        train = Part(train.x, np.searchsorted(seen, train.y))
+        validation = Part(validation.x[known], np.searchsorted(seen, validation.y[known]))
     if len(seen) < 2 or not len(validation.y):
         return outputs
     rows = len(train.y)
@@ -116,28 +119,52 @@ def _boosting(encoded: Encoded, seed: int) -> np.ndarray:
         leaves = min(leaves, max(4, rows // encoded.outputs // 8))
     model = (HistGradientBoostingRegressor if regression else HistGradientBoostingClassifier)(
         learning_rate=0.2 if dear else 0.1,
-        max_iter=min(300 if dear else 1000, 30 + 5000 // encoded.outputs),
         max_leaf_nodes=leaves,
         min_samples_leaf=int(np.clip(rows // 20, 2, 20)),
         l2_regularization=1.0,
         max_features=0.3 if train.x.shape[1] >= 30 else 1.0,
         categorical_features=categorical,
-        early_stopping=True,
-        n_iter_no_change=10,
-        tol=1e-5 if regression else 1e-4,
+        early_stopping=False,
+        warm_start=True,
         random_state=seed % 2**32,
-    ).fit(train.x, train.y, X_val=validation.x, y_val=validation.y)
-    rounds = int(np.argmax(model.validation_score_))  # the first score is that of no trees
+    )
+    problem = "regression" if regression else "binary" if len(seen) == 2 else "multiclass"
+    most = min(300 if dear else 1000, 30 + 5000 // encoded.outputs)
+    start = np.tile(best_constant(problem, len(seen), train.y), (len(validation.y), 1))
+    losses = []
+    for raw in chain([start], _rounds(model, train, validation.x, most)):
+        losses.append(_loss(problem, raw, validation.y.astype(np.float64))[0] / len(raw))
+        if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) >= losses[-_PATIENCE - 1] - (
+            1e-5 if regression else 1e-4
+        ):
+            break
+    rounds = int(np.argmin(losses))
     if rounds == 0:
         return outputs
-    stages = (model.staged_predict if regression else model.staged_decision_function)(test.x)
-    raw = next(islice(stages, rounds - 1, None)).reshape(len(outputs), -1).astype(np.float64)
+    raw = next(_stages(model, test.x, rounds - 1))
     if encoded.problem != "multiclass":
         return raw
     if len(seen) == 2:
         raw = np.hstack([np.zeros_like(raw), raw])
     outputs[:, seen.astype(int)] = raw - np.logaddexp.reduce(raw, axis=1, keepdims=True)
     return outputs
+
+
+def _rounds(model: Any, train: Part, x: np.ndarray, most: int) -> Iterator[np.ndarray]:
+    """Yield the outputs for `x` after each round, and grow the trees in ever longer stretches as they are asked for.
+
+    Before version 1.7, scikit-learn's own early stopping takes no validation rows but those that it draws itself.
+    """
+    grown = 0
+    while grown < most:
+        model.set_params(max_iter=min(most, grown + max(2 * _PATIENCE, grown // 2))).fit(train.x, train.y)
+        yield from _stages(model, x, grown)
+        grown = model.n_iter_
+
+
+def _stages(model: Any, x: np.ndarray, skipped: int) -> Iterator[np.ndarray]:
+    stages = model.staged_decision_function(x) if hasattr(model, "classes_") else model.staged_predict(x)
+    return (raw.reshape(len(x), -1) for raw in islice(stages, skipped, None))
 
 
 def _for_trees(encoded: Encoded, seed: int) -> tuple[list[Part], list[int] | None]:
@@ -156,8 +183,12 @@ def _for_trees(encoded: Encoded, seed: int) -> tuple[list[Part], list[int] | Non
     numbers = np.arange(1, MAX_LEVELS + 2, dtype=np.float32)  # 0 is left for a level that training lacks
     levels = [np.transpose([part.x[:, span] @ numbers[: span.stop - span.start] for span in spans]) for part in parts]
     if encoded.problem != "multiclass":
-        means = TargetEncoder(target_type="continuous", cv=KFold(5, shuffle=True, random_state=seed % 2**32))
-        levels = [means.fit_transform(levels[0], encoded.train.y), *map(means.transform, levels[1:])]
+        # `fit_transform` does this too, but no way of seeding its folds suits both scikit-learn 1.6 and 1.9.
+        means, x, y = TargetEncoder(target_type="continuous"), levels[0], encoded.train.y
+        crossed = np.empty(x.shape)
+        for rest, fold in KFold(5, shuffle=True, random_state=seed % 2**32).split(x):
+            crossed[fold] = means.fit(x[rest], y[rest]).transform(x[fold])
+        levels = [crossed, *map(means.fit(x, y).transform, levels[1:])]
     others = np.delete(np.arange(inputs), np.r_[*spans])
     parts = [Part(np.hstack([own, part.x[:, others]]), part.y) for own, part in zip(levels, parts, strict=True)]
     return parts, list(range(len(spans))) if encoded.problem == "multiclass" else None
