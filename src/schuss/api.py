@@ -27,9 +27,11 @@ from schuss.study.ledger import Ledger
 from schuss.study.runners import Runner, runner_for
 from schuss.study.runs import Run
 from schuss.study.store import study_folder, usual_folder
+from schuss.tasks.process import settings_kept
 from schuss.tasks.tables.names import counted
 
 
+@settings_kept
 def compare(
     source: Any,
     target: str | int | None = None,
@@ -114,7 +116,7 @@ def compare(
         if runner.about.network:
             study = replace(study, source=_table_arguments(source, target, reading))
         store.save_fact("study", study)
-        result = Result(study, folder, {entry.label: entry.rule for entry in field})
+        result = Result(study, folder.absolute(), {entry.label: entry.rule for entry in field})
         say(f"Report: {write_report(study, result.verdict, folder)}")
     return result
 

@@ -8,6 +8,7 @@ import numpy as np
 from schuss.errors import InputError
 from schuss.options import LIMITS, whole_number
 from schuss.study.metrics import metric_for
+from schuss.tasks.process import settings_kept
 from schuss.tasks.tables import Part, draw_split, encode, load_table
 from schuss.tasks.tables.encoding import fitted
 from schuss.tasks.tables.names import several
@@ -42,6 +43,7 @@ class Prepared:
         return float(metric_for(self.preprocessor.problem, metric).score(values * scale, y * scale))
 
 
+@settings_kept
 def prepare(source: Any, target: str | int | None = None, *, split: int = 0, seed: int = 0, **reading: Any) -> Prepared:
     """Read, split and encode a table exactly as `compare` does.
 

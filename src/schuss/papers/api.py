@@ -13,8 +13,10 @@ from schuss.papers.fatima import protocol as paper
 from schuss.papers.fatima.rows import TITANIC, table_for
 from schuss.papers.laboratory import Laboratory, Options, laboratory, measurements_in
 from schuss.papers.reproduction import Reproduction
+from schuss.tasks.process import settings_kept
 
 
+@settings_kept
 def reproduce_elderman(
     experiments: Iterable[str] | None = None,
     *,
@@ -49,6 +51,7 @@ def reproduce_elderman(
         return _reported(opened, "elderman", [experiment.key for experiment in chosen])
 
 
+@settings_kept
 def reproduce_fatima(data: Any = None, target: str | int | None = None, **options: Any) -> Reproduction:
     """Run Fatima's seven optimizers on Titanic, or on any table with two classes.
 
@@ -73,4 +76,4 @@ def _reported(opened: Laboratory, name: str, keys: Sequence[str]) -> Reproductio
     """The page has all that the folder holds, so that a paper can be run in parts."""
     folder, measurements = opened.store.folder, measurements_in(opened.store)
     opened.say(f"Report: {Reproduction(name, measurements, folder).report()}")
-    return Reproduction(name, [each for each in measurements if each.key in keys], folder)
+    return Reproduction(name, [each for each in measurements if each.key in keys], folder.absolute())

@@ -12,6 +12,7 @@ from schuss.study.budget import run_seconds
 from schuss.study.execution import Executor, Job, work
 from schuss.study.runners import Runner
 from schuss.study.runners.workers import pack, unpack
+from schuss.tasks.process import one_blas_thread
 
 require("distributed", "--scheduler", "dask")
 
@@ -44,7 +45,8 @@ def _work_on(holder: str, jobs: Sequence[Job]) -> list[Any]:
     runner = cast(_Holder, worker.plugins[holder]).runner
     if runner is None:
         raise InputError(f"the worker {worker.address} has another version of Schuss; install the same one everywhere")
-    return [work(runner, job) for job in jobs]
+    with one_blas_thread:
+        return [work(runner, job) for job in jobs]
 
 
 class Cluster:

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 from schuss.study.runners import Runner
 from schuss.study.runs import Run
+from schuss.tasks.process import limit_blas, one_blas_thread
 
 Job: TypeAlias = Sequence[Run] | int
 """A group of runs, or the number of a split whose baselines are wanted."""
@@ -49,7 +50,7 @@ class Threads:
 def local_executor(runner: Runner, jobs: int) -> Iterator[Executor]:
     """An exception or an interrupt cancels what is still running, and those results are never seen."""
     workers = runner.concurrency(jobs)
-    with runner.session(), ThreadPoolExecutor(workers) as pool:
+    with one_blas_thread, runner.session(), ThreadPoolExecutor(workers, initializer=limit_blas) as pool:
         try:
             yield Threads(runner, pool, workers)
         except BaseException:

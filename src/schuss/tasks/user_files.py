@@ -16,7 +16,7 @@ def run_file(path: Path) -> dict[str, Any]:
     """Run a Python file, as `python` would but for `__name__`, and return what it defines."""
     if not path.is_file():
         raise InputError(f'no file "{path}"{suggestion(str(path), map(str, path.parent.glob("*.py")))}')
-    # The folder stays on the path, since the code may import its neighbours only when it runs.
+    # The folder stays on the path until the study ends, since the code may import its neighbours only when it runs.
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.insert(0, folder)
     try:

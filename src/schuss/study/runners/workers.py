@@ -20,6 +20,7 @@ from joblib.externals.loky.backend import resource_tracker
 
 from schuss.errors import InputError
 from schuss.study.runs import Outcome, Run
+from schuss.tasks.process import limit_blas
 
 Work = Callable[[Sequence[Run]], list[Outcome]]
 
@@ -136,6 +137,7 @@ def _start(parent: int) -> None:
 
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # a worker that grows holds a large model, and has no leak
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    limit_blas()
     if os.name == "posix":
         threading.Thread(target=end_with_parent, daemon=True).start()
 

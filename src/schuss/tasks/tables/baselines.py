@@ -1,14 +1,13 @@
 """What a network must beat: a constant, a linear model and boosting, tuned on the validation rows."""
 
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import cache
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
+from schuss.tasks.process import one_blas_thread
 from schuss.tasks.tables.encoders import MAX_LEVELS
 from schuss.tasks.tables.encoding import Encoded, Part
 
@@ -20,7 +19,7 @@ _PATIENCE = 10  # rounds of boosting
 
 def baseline_outputs(encoded: Encoded, seed: int) -> dict[str, np.ndarray]:
     """Return each baseline's logits, or standardised predictions, for the test rows: [rows, outputs]."""
-    with _ONE_BLAS_THREAD, _thread_pools().select(user_api="openmp").limit(limits=1):
+    with one_blas_thread, _openmp().limit(limits=1):
         return {"constant": _constant(encoded), "linear": _linear(encoded), "boosting": _boosting(encoded, seed)}
 
 
@@ -195,30 +194,8 @@ def _for_trees(encoded: Encoded, seed: int) -> tuple[list[Part], list[int] | Non
 
 
 @cache
-def _thread_pools() -> Any:
-    import sklearn.ensemble  # noqa: F401  (loads the OpenMP and BLAS libraries that the controller looks for)
+def _openmp() -> Any:
+    import sklearn.ensemble  # noqa: F401  (loads the OpenMP library that the controller looks for)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
-
-
-class _OneBlasThread:
-    """Holds BLAS to one thread. That limit is the process's: the first thread in sets it, the last out lifts it."""
-
-    def __init__(self) -> None:
-        self._lock, self._holders, self._limit = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._limit.enter_context(_thread_pools().select(user_api="blas").limit(limits=1))
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limit.close()
-
-
-_ONE_BLAS_THREAD = _OneBlasThread()
+    return ThreadpoolController().select(user_api="openmp")
