@@ -192,7 +192,7 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A study's folder
 
         _show(result := load(folder), as_json)
         page = write_report(result.study, result.verdict, result.folder)
-    print(f"Report: {page}", file=sys.stderr)
+    print(visible(f"Report: {page}"), file=sys.stderr)
 
 
 @app.command("list")

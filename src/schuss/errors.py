@@ -8,6 +8,9 @@ from importlib.util import find_spec
 EXTRAS = {"torch": "torch>=2.6", "dask": "distributed>=2025.1", "keras": "keras>=3.10", "optax": "optax>=0.2.4"}
 """What each extra of pyproject.toml installs."""
 
+# ASCII's and Latin-1's, Unicode's line breaks and changes of direction, and the bytes of a name that are not text.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message says what was found, where, and what to do."""
@@ -39,4 +42,4 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def visible(text: str) -> str:
     """Spell out the control characters, which a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: match[0].encode("unicode_escape").decode(), text)
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,15 +1,20 @@
 """CSV in which text stays text."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import StringIO
 from typing import Any
 
 
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    return "".join(map(_line, [rows[0], *(row.values() for row in rows)]))
+
+
+def _line(cells: Iterable[Any]) -> str:
+    """`csv` quotes only the line breaks that its own lines end with, so they end with both kinds at first."""
     text = StringIO()
-    csv.writer(text, lineterminator="\n").writerows([list(rows[0]), *(map(_as_text, row.values()) for row in rows)])
-    return text.getvalue()
+    csv.writer(text, lineterminator="\r\n").writerow(map(_as_text, cells))
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _as_text(value: Any) -> Any:

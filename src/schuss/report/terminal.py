@@ -61,7 +61,7 @@ def _understood(about: About) -> Iterable[str]:
 
 
 def _ranking(verdict: Verdict, metric: str) -> Grid:
-    numeric = (f"test {metric}", "gain", "95% interval")
+    numeric = (visible(f"test {metric}"), "gain", "95% interval")
     grid = plain_table("optimizer", *numeric, "", "typical best settings", right=numeric)
     for standing in verdict.ranking:
         marks = ["best" if standing is verdict.ranking[0] else "tied"] if standing.tied_with_best else []
@@ -72,6 +72,6 @@ def _ranking(verdict: Verdict, metric: str) -> Grid:
             percent(standing.gain.estimate),
             percent_range(standing.gain),
             ", ".join(marks),
-            settings_words(standing.params),
+            visible(settings_words(standing.params)),
         )
     return grid
