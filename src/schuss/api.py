@@ -16,7 +16,7 @@ from schuss.errors import InputError
 from schuss.options import optional_number, whole_number
 from schuss.report import words
 from schuss.report.console import progress_bar, speaker
-from schuss.report.files import write_report
+from schuss.report.files import publish, write_report
 from schuss.result import Result
 from schuss.study.about import About
 from schuss.study.budget import RACE_SHARE, Plan, Wishes, expected_seconds, plan_for
@@ -116,8 +116,8 @@ def compare(
         if runner.about.network:
             study = replace(study, source=_table_arguments(source, target, reading))
         store.save_fact("study", study)
-        result = Result(study, folder.absolute(), {entry.label: entry.rule for entry in field})
-        say(f"Report: {write_report(study, result.verdict, folder)}")
+        result = Result(study, store.folder, {entry.label: entry.rule for entry in field})
+        publish(store, lambda: write_report(study, result.verdict, store.folder), say)
     return result
 
 

@@ -13,6 +13,7 @@ from schuss.papers.fatima import protocol as paper
 from schuss.papers.fatima.rows import TITANIC, table_for
 from schuss.papers.laboratory import Laboratory, Options, laboratory, measurements_in
 from schuss.papers.reproduction import Reproduction
+from schuss.report.files import publish
 from schuss.tasks.process import settings_kept
 
 
@@ -75,5 +76,5 @@ def reproduce_fatima(data: Any = None, target: str | int | None = None, **option
 def _reported(opened: Laboratory, name: str, keys: Sequence[str]) -> Reproduction:
     """The page has all that the folder holds, so that a paper can be run in parts."""
     folder, measurements = opened.store.folder, measurements_in(opened.store)
-    opened.say(f"Report: {Reproduction(name, measurements, folder).report()}")
-    return Reproduction(name, [each for each in measurements if each.key in keys], folder.absolute())
+    publish(opened.store, Reproduction(name, measurements, folder).report, opened.say)
+    return Reproduction(name, [each for each in measurements if each.key in keys], folder)

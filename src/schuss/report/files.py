@@ -1,15 +1,29 @@
 """Write a study's page and CSV."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from schuss.errors import InputError
+from schuss.report.console import speaker
 from schuss.report.page import whole_page
 from schuss.report.summary import as_csv
 from schuss.study.records import Study
-from schuss.study.store import PAGE, RANKING
+from schuss.study.store import DATABASE, PAGE, RANKING, Store
 from schuss.study.verdict import Verdict
+
+
+def publish(store: Store, write_page: Callable[[], Path], say: Callable[[str], None]) -> None:
+    """Write the files of a study that has just ended. A failure is a warning, so that the caller keeps the result."""
+    warn = speaker(True)
+    if store.is_gone:
+        warn(f"Warning: {store.folder / DATABASE} was deleted or moved during the study, so nothing is saved there.")
+        return
+    try:
+        say(f"Report: {write_page()}")
+    except InputError as error:
+        warn(f"Warning: {error}. The study is stored, and `schuss report` on its folder writes the files.")
 
 
 def write_report(study: Study, verdict: Verdict, folder: Path) -> Path:
@@ -28,4 +42,4 @@ def write(path: Path, text: str) -> None:
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
-        raise InputError(f"cannot write {path} ({error.strerror}); the study itself is not lost") from None
+        raise InputError(f"cannot write {path} ({error.strerror})") from None

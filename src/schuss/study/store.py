@@ -2,8 +2,9 @@
 
 import os
 import sqlite3
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,16 @@ def _array_from_plain(_: type, value: Any) -> np.ndarray:
 
 class Store:
     def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
-        self._connection, self.folder = connection, folder
+        self._connection, self.folder = connection, folder.absolute()  # the working directory may change, or go
+        self._file = (folder / DATABASE).stat()
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether the file has been deleted, moved or replaced since it was opened. SQLite goes on using it."""
+        try:
+            return not os.path.samestat(self._file, (self.folder / DATABASE).stat())
+        except OSError:
+            return True
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -56,7 +66,10 @@ class Store:
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; BEGIN EXCLUSIVE; COMMIT"
         )
         yield
-        self._connection.execute("PRAGMA journal_mode = DELETE")
+        if self.is_gone:  # a log of that name would now be another study's
+            return
+        with suppress(sqlite3.OperationalError):  # all is committed, and a folder with a log opens too
+            self._connection.execute("PRAGMA journal_mode = DELETE")
 
     def fact(self, name: str, kind: Any) -> Any:
         row = self._connection.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
@@ -102,6 +115,10 @@ def study_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Store]:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot make the folder {folder} ({error.strerror}); choose another with --out") from None
+    try:
+        tempfile.TemporaryFile(dir=folder).close()  # SQLite would not tell the cause
+    except OSError as error:
+        raise InputError(f"cannot write in {folder} ({error.strerror}); choose another folder with --out") from None
     for name in () if (folder / DATABASE).exists() else (PAGE, RANKING):
         if (folder / name).exists():
             raise InputError(f"{folder} has a {name} that belongs to no study here; choose another folder with --out")
@@ -120,8 +137,11 @@ def study_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Store]:
 
 @contextmanager
 def existing_folder(folder: Path) -> Iterator[Store]:
-    if not (folder / DATABASE).is_file():
-        raise InputError(f"{folder} is not a study's folder: it has no {DATABASE}")
+    try:
+        if not (folder / DATABASE).is_file():
+            raise InputError(f"{folder} is not a study's folder: it has no {DATABASE}")
+    except OSError as error:
+        raise InputError(f"cannot read {folder} ({error.strerror})") from None
     with _opened(folder, create=False) as store:
         yield store
 
@@ -146,19 +166,26 @@ def _opened(folder: Path, create: bool) -> Iterator[Store]:
         with closing(sqlite3.connect(folder / DATABASE, timeout=0)) as connection:
             # The lock keeps out a second process, and dies with this one. It also spares the log its shared memory.
             connection.executescript("PRAGMA trusted_schema = OFF; PRAGMA locking_mode = EXCLUSIVE")
-            if create and not connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
+            if create and not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 connection.executescript(_SCHEMA)
             _check_format(connection, folder)
             yield Store(connection, folder)
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorname.startswith("SQLITE_BUSY"):
-            raise InputError(f"another process is using {folder}; wait for it, or choose another with --out") from None
-        raise InputError(
-            f"cannot use {folder / DATABASE} ({error}). If the disk is full, free some space and run the same "
-            "command again: the finished runs are kept."
-        ) from None
     except (sqlite3.DatabaseError, msgspec.MsgspecError) as error:
-        raise InputError(f"{folder / DATABASE} is damaged, or is not a study ({error})") from None
+        raise InputError(_cause(error, folder)) from None
+
+
+def _cause(error: Exception, folder: Path) -> str:
+    code, path = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_"), folder / DATABASE
+    if code.startswith("BUSY"):
+        return f"another process is using {folder}; wait for it, or choose another with --out"
+    if code.startswith(("READONLY", "CANTOPEN", "PERM", "IOERR_LOCK")):
+        return f"cannot use {path} ({error}); it needs permission to read and write that file and its folder"
+    if code.startswith(("FULL", "IOERR")):
+        kept = ": the finished runs are kept" if os.path.exists(path) else ""
+        return (
+            f"cannot use {path} ({error}). If the disk is full, free some space and run the same command again{kept}."
+        )
+    return f"{path} is damaged, or is not a study ({error})"
 
 
 def _check_format(connection: sqlite3.Connection, folder: Path) -> None:
