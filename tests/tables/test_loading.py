@@ -235,3 +235,9 @@ def test_real_tables(real_table, file, target, problem, rows, ignored, numbers):
     assert (table.problem, table.rows) == (problem, rows)
     assert {name for name, role in table.columns.items() if role.startswith("ignored")} == ignored
     assert list(table.columns.values()).count("number") == numbers
+
+
+def test_typed_dates_may_lie_beyond_the_range_of_nanoseconds():
+    days = np.array(["9999-12-31", "1500-01-01", "2020-01-01"] * 20, "datetime64[D]")
+    table = load_table(pd.DataFrame({"until": days.astype("datetime64[s]"), "y": np.arange(60) // 30}), target="y")
+    np.testing.assert_array_equal(table.features[0].values, days.astype(np.int64))

@@ -25,7 +25,6 @@ ORDERS = {
     order: tuple(f"%{order[0]}{gap}%{order[1]}{gap}%{year}" for gap in "/.-" for year in "Yy")
     for order in ("dmy", "mdy")
 }
-EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 SPREADSHEET_EPOCH = 25_569
 CALENDARS = {"years": 3e3, "serials": 1e5, "%Y%m": 1e7, "%Y%m%d": 1e8, "seconds": 1e11, "milliseconds": np.inf}
 """The ways of writing a date as a number, each with the size that its numbers stay below."""
@@ -98,5 +97,5 @@ def _parse(cells: Cells, shaped: np.ndarray, order: str) -> np.ndarray:
 
 
 def _days(moments: pd.Series) -> np.ndarray:
-    elapsed = moments.astype("datetime64[us, UTC]") - EPOCH
-    return (elapsed / pd.Timedelta(days=1)).to_numpy(dtype=np.float64, na_value=np.nan)
+    """In NumPy, since pandas 2 would divide in nanoseconds, which overflow after the year 2262."""
+    return (moments.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
