@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import ContextDecorator, ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,18 +35,22 @@ class _Shared(ContextDecorator):
                 self._undo.close()
 
 
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 def limit_blas() -> Any:
     """Put NumPy's and SciPy's BLAS on one thread, and return a context manager whose end lifts that limit.
 
     Some builds keep a limit for each thread, so every new thread that does runs calls this too.
     """
-    import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
-    from threadpoolctl import ThreadpoolController
-
-    blas = ThreadpoolController().select(user_api="blas")
-    limit = blas.limit(limits=1)
+    limit = _blas().limit(limits=1)
     # threadpoolctl ignores all other threads until the one that has set a limit leaves a `with` block.
-    with blas.limit():
+    with _blas().limit():
         return limit
 
 
