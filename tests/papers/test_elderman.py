@@ -18,7 +18,7 @@ def sign_descent(w, g, state, *, lr=1e-5):
 
 
 def needs(folder):
-    if not (Path(os.environ.get("SCHUSS_DATA", "")) / folder).is_dir():
+    if not any(Path(os.environ.get("SCHUSS_DATA", ""), folder).glob("*")):
         pytest.skip(f"needs {folder} in the folder that SCHUSS_DATA names")
 
 

@@ -160,7 +160,7 @@ def test_a_misspelt_name_gets_a_suggestion():
 
 def real(name):
     folder = PUBLICATIONS[IMAGE_TASKS[name].images].folder
-    if not Path(os.environ.get("SCHUSS_DATA", ""), folder).is_dir():
+    if not any(Path(os.environ.get("SCHUSS_DATA", ""), folder).glob("*")):
         pytest.skip(f"needs {folder} in the folder that SCHUSS_DATA names")
     return name
 
