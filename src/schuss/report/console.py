@@ -37,6 +37,9 @@ def plain_table(*headers: str, right: tuple[str, ...] = ()) -> Table:
 def progress_bar(shown: bool, total: float) -> Iterator[Callable[[float, bool], None]]:
     """Give a function `advance(work, is_new)` that draws a bar, with the time left, on standard error."""
     screen = console(stderr=True)
+    if not (shown and (screen.is_terminal or screen.is_jupyter)):  # even a disabled bar prints a line, before Rich 14.3
+        yield lambda work, is_new: None
+        return
     with Progress(
         *(TextColumn("Training"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left")),
         console=screen,
@@ -44,7 +47,6 @@ def progress_bar(shown: bool, total: float) -> Iterator[Callable[[float, bool], 
         refresh_per_second=4,
         speed_estimate_period=3600,
         redirect_stdout=False,
-        disable=not (shown and (screen.is_terminal or screen.is_jupyter)),
     ) as progress:
         task = progress.add_task("", total=total)
 
