@@ -13,8 +13,11 @@ from schuss.papers.fatima import protocol as paper
 from schuss.papers.fatima.rows import TITANIC, table_for
 from schuss.papers.laboratory import Laboratory, Options, laboratory, measurements_in
 from schuss.papers.reproduction import Reproduction
+from schuss.report.files import publish
+from schuss.tasks.process import settings_kept
 
 
+@settings_kept
 def reproduce_elderman(
     experiments: Iterable[str] | None = None,
     *,
@@ -49,6 +52,7 @@ def reproduce_elderman(
         return _reported(opened, "elderman", [experiment.key for experiment in chosen])
 
 
+@settings_kept
 def reproduce_fatima(data: Any = None, target: str | int | None = None, **options: Any) -> Reproduction:
     """Run Fatima's seven optimizers on Titanic, or on any table with two classes.
 
@@ -72,5 +76,5 @@ def reproduce_fatima(data: Any = None, target: str | int | None = None, **option
 def _reported(opened: Laboratory, name: str, keys: Sequence[str]) -> Reproduction:
     """The page has all that the folder holds, so that a paper can be run in parts."""
     folder, measurements = opened.store.folder, measurements_in(opened.store)
-    opened.say(f"Report: {Reproduction(name, measurements, folder).report()}")
+    publish(opened.store, Reproduction(name, measurements, folder).report, opened.say)
     return Reproduction(name, [each for each in measurements if each.key in keys], folder)
