@@ -34,6 +34,36 @@ def test_functions_are_right_to_a_few_units_in_the_last_place(name, x, dtype):
     np.testing.assert_allclose(kernel_result(getattr(ops, name), x, dtype), expected, rtol=5 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda library, x, tiny, most: library.log(abs(x)),
+        lambda library, x, tiny, most: library.log(library.maximum(x, tiny)),
+        lambda library, x, tiny, most: library.log(library.maximum(library.minimum(x, most), tiny)),
+        lambda library, x, tiny, most: library.log(library.minimum(library.maximum(x, tiny), -x)),
+        lambda library, x, tiny, most: library.log(library.minimum(library.maximum(x, -1), 2)),
+        lambda library, x, tiny, most: library.expm1(library.minimum(x, 88)),
+        lambda library, x, tiny, most: library.expm1(library.minimum(x, 1000)),
+        lambda library, x, tiny, most: library.expm1(library.maximum(x, 1)),
+    ],
+)
+def test_a_known_range_leaves_out_no_special_case_that_can_occur(function, dtype):
+    x, limits = np.array([*SPECIAL, *SIGNED, *WIDE, *SPECIAL], dtype), np.finfo(dtype)
+    with np.errstate(all="ignore"):
+        expected = function(np, x.astype(np.longdouble), limits.tiny, limits.max).astype(dtype)
+    found = kernel_result(lambda w: function(ops, w, ops.SMALLEST, ops.LARGEST), x, dtype)
+    np.testing.assert_allclose(found, expected, rtol=5 * limits.eps)
+
+
+@pytest.mark.parametrize("limit", [0.5, -np.inf, np.nan])
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+def test_a_limit_that_is_known_only_at_run_time(name, limit):
+    x = np.array([SPECIAL] * 32)
+    found = kernel_result(lambda w, g: getattr(ops, name)(w, ops.total(g)), x, "float32", limit / x.size)
+    np.testing.assert_array_equal(found, getattr(np, name)(x, limit))
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

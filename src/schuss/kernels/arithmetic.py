@@ -16,6 +16,8 @@ from schuss.rules.program import Program
 TRANSCENDENTAL = {"exp": "exp", "expm1": "expm1", "log": "log", "log1p": "log1p", "power": "pow"}
 """The operations that are a series on vectors, and the C library's names for them on scalars."""
 
+_SAFE_EXPONENT = 88  # e to this power is finite in float32
+
 
 def cheapest(program: Program, at: int) -> str:
     """A node's operation, or a cheaper one that serves for its arguments."""
@@ -24,9 +26,30 @@ def cheapest(program: Program, at: int) -> str:
         # The program alone decides what is fused, so a result does not depend on the dtype or on the loop.
         sides = [side for side, arg in zip(("left", "right"), args, strict=True) if arg in _fusible(program)]
         return f"{op}_fusing_{sides[0]}" if sides else op
-    # A maximum or minimum takes one instruction, not three, if its limit cannot be NaN.
-    limited = {"maximum": "at_least", "minimum": "at_most"}.get(op)
-    return limited if limited and abs(_constant_value(program, args[1])) > 0 else op  # a limit of 0 could flip a sign
+    if op in ("maximum", "minimum") and not program.nodes[args[1]].shape and _constant_value(program, args[1]) != 0:
+        return "at_least" if op == "maximum" else "at_most"  # a limit of 0 could flip a sign
+    if op == "log" and (bounds := _bounds(program, args[0]))[0] >= 0:
+        limits = np.finfo(program.precision)
+        return (
+            "log_of_normal"
+            if float(limits.tiny) <= bounds[0] and bounds[1] <= float(limits.max)
+            else "log_of_magnitude"
+        )
+    if op == "expm1" and _bounds(program, args[0])[1] <= _SAFE_EXPONENT:
+        return "expm1_of_capped"
+    return op
+
+
+@lru_cache(maxsize=4096)
+def _bounds(program: Program, at: int) -> tuple[float, float]:
+    """The least and the most that a node can be, if it is not NaN."""
+    op, args, _, _ = program.nodes[at]
+    if op in ("maximum", "minimum"):
+        low, high = map(max if op == "maximum" else min, *(_bounds(program, arg) for arg in args))
+        return low, high
+    if not math.isnan(value := _constant_value(program, at)):
+        return value, value
+    return 0 if op == "abs" else -math.inf, math.inf
 
 
 @lru_cache(maxsize=64)
@@ -53,7 +76,8 @@ def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
     builder = lanes.builder
 
     def extreme(comparison: str, a: ir.Value, b: ir.Value) -> ir.Value:
-        return lanes.pick(a, "==", a, lanes.pick(a, comparison, b, a, b), a)
+        """Only `a` is tested for NaN. If it is the same for all elements, LLVM moves that out of the loop."""
+        return lanes.nan_where(builder.fcmp_unordered("uno", a, a), lanes.pick(a, comparison, b, a, b))
 
     def fused(product: ir.Value, addend: ir.Value, negated: bool = False) -> ir.Value:
         """addend ± product. A product that was read from memory has no factors to fuse."""
@@ -78,8 +102,11 @@ def operations(lanes: Lanes, dtype: str) -> dict[str, Callable[..., ir.Value]]:
         "sqrt": partial(lanes.intrinsic, "sqrt"),
         "maximum": partial(extreme, ">"),
         "minimum": partial(extreme, "<"),
-        "at_least": lambda a, limit: lanes.pick(limit, ">", a, limit, a),
-        "at_most": lambda a, limit: lanes.pick(limit, "<", a, limit, a),
+        "at_least": lambda a, limit: extreme(">", limit, a),
+        "at_most": lambda a, limit: extreme("<", limit, a),
+        "log_of_magnitude": partial(series.log, signed=False),
+        "log_of_normal": partial(series.log, normal=True),
+        "expm1_of_capped": partial(series.expm1, overflows=False),
         "less": partial(builder.fcmp_ordered, "<"),
         "less_equal": partial(builder.fcmp_ordered, "<="),
         "equal": partial(builder.fcmp_ordered, "=="),

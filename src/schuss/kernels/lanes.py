@@ -42,6 +42,11 @@ def has_bfloat16_products() -> bool:
     return "+avx512bf16" in _features()
 
 
+def has_multiply_add() -> bool:
+    """Whether a·b + c is known to be rounded only once."""
+    return "+fma" in _features()
+
+
 def _converts_float16() -> bool:
     """Where the processor does not, LLVM calls a library that Numba does not link."""
     return not IS_X86 or "+f16c" in _features()
@@ -149,14 +154,38 @@ class Lanes:
         """`yes if a <comparison> b else no`. A comparison with NaN fails."""
         return self.builder.select(self.builder.fcmp_ordered(comparison, a, b), yes, no)
 
+    def nan_where(self, condition: ir.Value, value: ir.Value) -> ir.Value:
+        """The NaN whose bits are all set takes only an `or`."""
+        ones = self.constant(-1, ir.IntType(8 * BYTES[self.precision]))
+        return self.builder.select(condition, self.builder.bitcast(ones, self.type), value)
+
+    def abreast(self, vector: ir.Value) -> ir.Value:
+        """The same vector, with all of its registers computed before any of them is used.
+
+        To save registers, LLVM would take each through a whole series in turn, where every operation waits for the
+        last. It cannot see through assembly, even if that is empty.
+        """
+        builder, each = self.builder, registers().width // BYTES[self.precision]
+        number = self.count // each
+        if number < 2 or not IS_X86:
+            return vector
+        parts = [self._shuffled(vector, vector, range(i * each, (i + 1) * each)) for i in range(number)]
+        kinds = [part.type for part in parts]
+        in_place = ",".join(["=v"] * number + [*map(str, range(number))])  # each output is its input's register
+        held = builder.asm(ir.FunctionType(ir.LiteralStructType(kinds), kinds), "", in_place, parts, side_effect=False)
+        for i in range(number):
+            part, every = builder.extract_value(held, i), range(self.count)
+            repeated = self._shuffled(part, part, [lane % each for lane in every])
+            vector = self._shuffled(vector, repeated, [lane + self.count * (lane // each == i) for lane in every])
+        return vector
+
     def total(self, vector: ir.Value) -> ir.Value:
         return self.fold(vector, self.builder.fadd)
 
     def fold(self, vector: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
         """Combine the lanes by halves, down to one."""
         for count in (self.count >> halvings for halvings in range(1, self.count.bit_length())):
-            halves = (ir.VectorType(I32, count)([I32(start + i) for i in range(count)]) for start in (0, count))
-            vector = combine(*(self.builder.shuffle_vector(vector, vector, half) for half in halves))
+            vector = combine(*(self._shuffled(vector, vector, range(start, start + count)) for start in (0, count)))
         return self.builder.extract_element(vector, I32(0))
 
     def first(self, number: ir.Value) -> ir.Value:
@@ -264,6 +293,9 @@ class Lanes:
         builder, word = self.builder, partial(self.constant, element=I32)
         odd = builder.and_(builder.lshr(bits, word(number)), word(1))
         return builder.lshr(builder.add(builder.add(bits, odd), word(2 ** (number - 1) - 1)), word(number))
+
+    def _shuffled(self, a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        return self.builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))([*map(I32, lanes)]))
 
     def _place(self, address: ir.Value, index: int | ir.Value, stored: ir.Type) -> ir.Value:
         return self.builder.bitcast(pointer(self.builder, address, stored, index), self.of(stored).as_pointer())
