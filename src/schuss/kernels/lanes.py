@@ -113,11 +113,17 @@ class Lanes:
 
         Within one function, LLVM prepares the addresses of all branches before it takes any.
         """
-        module, kind = self.builder.module, ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
-        function = ir.Function(module, kind, module.get_unique_name("part"))
+        with self.function([arg.type for arg in args], "noinline") as (lanes, its_args):
+            self.builder.call(lanes.builder.function, args)
+            yield lanes, its_args
+
+    @contextmanager
+    def function(self, kinds: Sequence[ir.Type], inlining: str) -> Iterator[tuple["Lanes", Sequence[ir.Value]]]:
+        """Like `apart`, without the call. The function is that of the new lanes' builder."""
+        module = self.builder.module
+        function = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds), module.get_unique_name("part"))
         function.linkage = "internal"
-        function.attributes.add("noinline")
-        self.builder.call(function, args)
+        function.attributes.add(inlining)
         builder = ir.IRBuilder(function.append_basic_block())
         yield Lanes(builder, self.precision, self.count), function.args
         builder.ret_void()

@@ -1,19 +1,25 @@
-"""The product of small row-major matrices, in LLVM.
+"""The product of row-major matrices, in LLVM.
 
 A BLAS call costs more than the whole product of a small network's layer, and its result can depend on its
 number of threads. This keeps a tile of the result in registers, and always adds in the same order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from schuss.kernels.lanes import BYTES, I64, Lanes, counting, least, pointer, registers
+from schuss.kernels.lanes import BYTES, I64, Lanes, counting, integer, least, pointer, registers
 
 _DEPTH = 256  # terms added in one pass, so that their rows of B stay in the first-level cache
 _WIDEST = 3  # vectors across a tile
+# A large product copies so many terms at a time, and of each so many bytes of A and of B: 128 KB of the stack.
+_PACKED_DEPTH, _PACKED_BYTES = 128, (256, 768)
+
+_Span = tuple[ir.Value, ir.Value]
 
 
 class Product(NamedTuple):
@@ -33,80 +39,157 @@ class Product(NamedTuple):
     gate: ir.Value = I64(0)
     """The address of a matrix like C, or 0. Where it is 0 or less, C becomes 0. If it is C, that is a ReLU."""
     upper: ir.Value = I64(0)
-    """If it is 1, the blocks below the diagonal are left out. `write_mirror` completes a symmetric C."""
+    """Unless it is 0, blocks below the diagonal may be left out. `write_mirror` completes a symmetric C.
+
+    It is 1 plus the number of C's first row within the whole symmetric matrix, which must be a multiple of 64.
+    """
+
+
+class _Block(NamedTuple):
+    """The terms, rows and columns of a part of the work, each from the first up to the second."""
+
+    start: ir.Value
+    stop: ir.Value
+    top: ir.Value
+    bottom: ir.Value
+    left: ir.Value
+    right: ir.Value
 
 
 def write_product(lanes: Lanes, args: Sequence[ir.Value]) -> None:
     builder, p = lanes.builder, Product(*args)
-    column = cgutils.alloca_once(builder, I64)
-    band = builder.select(cgutils.is_null(builder, p.upper), p.m, I64(lanes.count))
-    with counting(builder, 0, p.k, _DEPTH) as depth, counting(builder, 0, p.m, band) as first:
-        rows = first, least(builder, builder.add(first, band), p.m)
-        builder.store(first, column)
-        choose, done = builder.append_basic_block("choose"), builder.append_basic_block("done")
+    # LLVM copies this function into both of its callers, which then share the tiles.
+    with lanes.function([I64] * (len(p) + len(_Block._fields)), "alwaysinline") as (its, fields):
+        _write_block(its, Product(*fields[: len(p)]), _Block(*fields[len(p) :]))
+    add_block = its.builder.function
+    with builder.if_else(_is_large(lanes, p), likely=False) as (large, small):
+        with large, lanes.apart(p) as (its, fields):
+            _write_packed(its, Product(*fields), add_block)
+        with small:
+            band = builder.select(cgutils.is_null(builder, p.upper), p.m, I64(lanes.count))
+            with _spans(builder, 0, p.k, _DEPTH) as terms, _spans(builder, 0, p.m, band) as rows:
+                builder.call(add_block, [*p, *terms, *rows, _first_column(builder, p, rows[0]), p.n])
+
+
+def _is_large(lanes: Lanes, p: Product) -> ir.Value:
+    """Whether copying pays: the matrices outgrow the cache, or the terms lie a multiple of 1 KB apart."""
+    builder, kilobyte = lanes.builder, 1024 // BYTES[lanes.precision]
+
+    def reaches(value: ir.Value, limit: int) -> ir.Value:
+        return builder.icmp_signed(">=", value, I64(limit))
+
+    pays = builder.and_(reaches(p.m, 64), reaches(builder.mul(p.n, p.k), 2**20))
+    for stride in (p.a_column_stride, p.b_row_stride):
+        collides = cgutils.is_null(builder, builder.urem(stride, I64(kilobyte)))
+        pays = builder.or_(pays, builder.and_(collides, reaches(stride, 2 * kilobyte)))
+    return builder.and_(pays, builder.and_(reaches(p.m, 8), reaches(p.k, 64)))
+
+
+def _write_packed(lanes: Lanes, p: Product, add_block: ir.Function) -> None:
+    """Work on copies of blocks. Rows that lie a large power of 2 apart push each other out of the cache."""
+    builder, (height, width) = lanes.builder, (size // BYTES[lanes.precision] for size in _PACKED_BYTES)
+    buffer = builder.alloca(lanes.element, _PACKED_DEPTH * (height + width))
+    buffer.align = 64
+    a_copy = builder.ptrtoint(buffer, I64)
+    b_copy = _advanced(lanes, a_copy, _PACKED_DEPTH, height)
+
+    def pack(target: ir.Value, length: int, source: ir.Value, stride: ir.Value, terms: _Span, span: _Span) -> ir.Value:
+        """Copy a span of each term's row. Return where the whole matrix would start, if its stride were `length`."""
+        origin, size = _advanced(lanes, target, terms[0], -length), builder.sub(span[1], span[0])
+        with counting(builder, *terms, 1) as term:
+            row = _advanced(lanes, _advanced(lanes, source, term, stride), span[0])
+            copy = _advanced(lanes, origin, term, length)
+            lanes.sweep(size, lambda at, mask: lanes.store(lanes.load(row, at, mask), copy, at))
+        return _advanced(lanes, origin, span[0], -1)
+
+    corner, is_whole = _first_column(builder, p, I64(0)), cgutils.is_null(builder, p.upper)
+    with _spans(builder, corner, p.n, width) as (left, right), _spans(builder, 0, p.k, _PACKED_DEPTH) as terms:
+        q = p._replace(b=pack(b_copy, width, p.b, p.b_row_stride, terms, (left, right)), b_row_stride=I64(width))
+        bottom = builder.select(is_whole, p.m, least(builder, p.m, builder.sub(right, corner)))
+        with _spans(builder, 0, bottom, height) as rows:
+            first = _first_column(builder, p, rows[0])
+            block = [*terms, *rows, builder.select(builder.icmp_signed("<", first, left), left, first), right]
+            with builder.if_else(builder.icmp_signed("==", p.a_row_stride, I64(1))) as (transposed, plain):
+                with transposed:
+                    a = pack(a_copy, height, p.a, p.a_column_stride, terms, rows)
+                    builder.call(add_block, [*q._replace(a=a, a_column_stride=I64(height)), *block])
+                with plain:
+                    builder.call(add_block, [*q, *block])
+
+
+@contextmanager
+def _spans(builder: ir.IRBuilder, start: int | ir.Value, stop: ir.Value, step: int | ir.Value) -> Iterator[_Span]:
+    with counting(builder, start, stop, step) as first:
+        yield first, least(builder, builder.add(first, integer(step)), stop)
+
+
+def _first_column(builder: ir.IRBuilder, p: Product, row: ir.Value) -> ir.Value:
+    return builder.select(cgutils.is_null(builder, p.upper), I64(0), builder.add(row, builder.sub(p.upper, I64(1))))
+
+
+def _advanced(lanes: Lanes, address: ir.Value, steps: int | ir.Value, stride: int | ir.Value = 1) -> ir.Value:
+    elements = lanes.builder.mul(integer(steps), integer(stride))
+    return lanes.builder.add(address, lanes.builder.mul(elements, I64(BYTES[lanes.precision])))
+
+
+def _write_block(lanes: Lanes, p: Product, block: _Block) -> None:
+    builder = lanes.builder
+    column = cgutils.alloca_once_value(builder, block.left)
+    choose, done = builder.append_basic_block("choose"), builder.append_basic_block("done")
+    builder.branch(choose)
+    builder.position_at_end(choose)
+    left = builder.load(column)
+    remaining = builder.sub(block.right, left)
+    vectors = builder.udiv(builder.add(remaining, I64(lanes.count - 1)), I64(lanes.count))
+    # Four vectors go as two and two: a tile of one vector has too little to do for each load.
+    width = builder.select(builder.icmp_signed("==", vectors, I64(4)), I64(2), least(builder, vectors, _WIDEST))
+    covered = least(builder, builder.mul(width, I64(lanes.count)), remaining)
+    builder.store(builder.add(left, covered), column)
+    excess = builder.urem(covered, I64(lanes.count))
+    # A negative case is a panel whose last vector is not full.
+    cases = builder.switch(builder.select(cgutils.is_null(builder, excess), width, builder.neg(width)), done)
+    for case in (sign * width for width in range(1, _WIDEST + 1) for sign in (1, -1)):
+        cases.add_case(I64(case), panel := builder.append_basic_block("panel"))
+        builder.position_at_end(panel)
+        _write_panel(lanes, p, block._replace(left=left), abs(case), excess if case < 0 else None)
         builder.branch(choose)
-        builder.position_at_end(choose)
-        left = builder.load(column)
-        remaining = builder.sub(p.n, left)
-        vectors = builder.udiv(builder.add(remaining, I64(lanes.count - 1)), I64(lanes.count))
-        # Four vectors go as two and two: a tile of one vector has too little to do for each load.
-        width = builder.select(builder.icmp_signed("==", vectors, I64(4)), I64(2), least(builder, vectors, _WIDEST))
-        covered = least(builder, builder.mul(width, I64(lanes.count)), remaining)
-        builder.store(builder.add(left, covered), column)
-        excess = builder.urem(covered, I64(lanes.count))
-        # A negative case is a panel whose last vector is not full.
-        cases = builder.switch(builder.select(cgutils.is_null(builder, excess), width, builder.neg(width)), done)
-        for case in (sign * width for width in range(1, _WIDEST + 1) for sign in (1, -1)):
-            cases.add_case(I64(case), block := builder.append_basic_block("panel"))
-            builder.position_at_end(block)
-            _write_panel(lanes, p, depth, rows, left, abs(case), excess if case < 0 else None)
-            builder.branch(choose)
-        builder.position_at_end(done)
+    builder.position_at_end(done)
 
 
-def _write_panel(
-    lanes: Lanes,
-    p: Product,
-    depth: ir.Value,
-    rows: tuple[ir.Value, ir.Value],
-    left: ir.Value,
-    width: int,
-    excess: ir.Value | None,
-) -> None:
+def _write_panel(lanes: Lanes, p: Product, block: _Block, width: int, excess: ir.Value | None) -> None:
     """Some rows of a few columns: in tiles as high as the registers allow, and the rest in lower ones."""
-    builder, (top, end), highest = lanes.builder, rows, registers().number // (_WIDEST + 1)
+    builder, top, end, highest = lanes.builder, block.top, block.bottom, registers().number // (_WIDEST + 1)
     # Each sum waits for its last term, so a tile of one vector takes no longer for being high. If three or more rows
     # are left, they go in one such tile, which repeats the last of them.
     for height, repeats in ((highest, 0), *[(highest, highest - 3)] * (width == 1), (2, 0), (1, 0)):
         filled = builder.and_(builder.add(builder.sub(end, top), I64(repeats)), I64(-height))
         bottom = least(builder, builder.add(top, filled), end)
-        arguments = [depth, top, bottom, left, I64(0) if excess is None else excess, *p]
+        arguments = [block.start, block.stop, top, bottom, block.left, I64(0) if excess is None else excess, *p]
         is_needed = builder.icmp_signed("<", top, bottom)
-        with builder.if_then(is_needed), lanes.apart(arguments) as (its, (start, first, stop, column, count, *fields)):
+        with builder.if_then(is_needed), lanes.apart(arguments) as (its, given):
+            depth, deepest, first, stop, column, count, *fields = given
             masks = [None] * (width - 1) + [None if excess is None else its.first(count)]
             with counting(its.builder, first, stop, height) as row:
                 last = its.builder.sub(its.builder.sub(stop, row), I64(1))
                 offsets = [least(its.builder, last, i) if i >= height - repeats else I64(i) for i in range(height)]
-                _write_tile(its, Product(*fields), start, row, offsets, column, masks)
+                _write_tile(its, Product(*fields), (depth, deepest), row, offsets, column, masks)
         top = builder.select(is_needed, bottom, top)
 
 
 def _write_tile(
     lanes: Lanes,
     p: Product,
-    depth: ir.Value,
+    terms: _Span,
     top: ir.Value,
     offsets: list[ir.Value],
     left: ir.Value,
     masks: list[ir.Value],
 ) -> None:
     """The tile's rows lie at `offsets` from `top`."""
-    builder, zero = lanes.builder, lanes.constant(0)
+    builder, zero, (depth, end) = lanes.builder, lanes.constant(0), terms
     columns = [(j * lanes.count, mask) for j, mask in enumerate(masks)]
     sums = [[cgutils.alloca_once_value(builder, zero) for _ in columns] for _ in offsets]
-
-    def advanced(address: ir.Value, elements: ir.Value) -> ir.Value:
-        return builder.add(address, builder.mul(elements, I64(BYTES[lanes.precision])))
+    advanced = partial(_advanced, lanes)
 
     def cells(matrix: ir.Value, stride: ir.Value) -> list[tuple[Any, ...]]:
         """Each sum of the tile, with the address of its row in a matrix, its column and its mask."""
@@ -126,7 +209,6 @@ def _write_tile(
             for total, *place in cells(p.c, p.n):
                 builder.store(lanes.load(*place), total)
 
-    end = least(builder, builder.add(depth, I64(_DEPTH)), p.k)
     corner = advanced(p.a, builder.mul(top, p.a_row_stride))
     with counting(builder, depth, end, 1) as term:
         b_row = advanced(p.b, builder.add(builder.mul(term, p.b_row_stride), left))
