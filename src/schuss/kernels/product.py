@@ -54,6 +54,9 @@ class _Block(NamedTuple):
     bottom: ir.Value
     left: ir.Value
     right: ir.Value
+    ahead: ir.Value
+    """The address of rows of A that a later block will need, or 0. Their column stride follows."""
+    ahead_stride: ir.Value
 
 
 def write_product(lanes: Lanes, args: Sequence[ir.Value]) -> None:
@@ -68,7 +71,7 @@ def write_product(lanes: Lanes, args: Sequence[ir.Value]) -> None:
         with small:
             band = builder.select(cgutils.is_null(builder, p.upper), p.m, I64(lanes.count))
             with _spans(builder, 0, p.k, _DEPTH) as terms, _spans(builder, 0, p.m, band) as rows:
-                builder.call(add_block, [*p, *terms, *rows, _first_column(builder, p, rows[0]), p.n])
+                builder.call(add_block, [*p, *terms, *rows, _first_column(builder, p, rows[0]), p.n, I64(0), I64(0)])
 
 
 def _is_large(lanes: Lanes, p: Product) -> ir.Value:
@@ -109,6 +112,7 @@ def _write_packed(lanes: Lanes, p: Product, add_block: ir.Function) -> None:
         with _spans(builder, 0, bottom, height) as rows:
             first = _first_column(builder, p, rows[0])
             block = [*terms, *rows, builder.select(builder.icmp_signed("<", first, left), left, first), right]
+            block += [_advanced(lanes, p.a, height, p.a_row_stride), p.a_column_stride]
             with builder.if_else(builder.icmp_signed("==", p.a_row_stride, I64(1))) as (transposed, plain):
                 with transposed:
                     a = pack(a_copy, height, p.a, p.a_column_stride, terms, rows)
@@ -161,18 +165,24 @@ def _write_panel(lanes: Lanes, p: Product, block: _Block, width: int, excess: ir
     builder, top, end, highest = lanes.builder, block.top, block.bottom, registers().number // (_WIDEST + 1)
     # Each sum waits for its last term, so a tile of one vector takes no longer for being high. If three or more rows
     # are left, they go in one such tile, which repeats the last of them.
-    for height, repeats in ((highest, 0), *[(highest, highest - 3)] * (width == 1), (2, 0), (1, 0)):
+    tiles = [(highest, 0, False), *[(highest, highest - 3, False)] * (width == 1), (2, 0, False), (1, 0, False)]
+    # Only the usual tile of a large product prefetches, so that small products do not pay for it.
+    for height, repeats, prefetches in [(highest, 0, True)] * (width == _WIDEST and excess is None) + tiles:
         filled = builder.and_(builder.add(builder.sub(end, top), I64(repeats)), I64(-height))
         bottom = least(builder, builder.add(top, filled), end)
         arguments = [block.start, block.stop, top, bottom, block.left, I64(0) if excess is None else excess, *p]
         is_needed = builder.icmp_signed("<", top, bottom)
+        if prefetches:
+            arguments += [block.ahead, block.ahead_stride]
+            is_needed = builder.and_(is_needed, cgutils.is_not_null(builder, block.ahead))
         with builder.if_then(is_needed), lanes.apart(arguments) as (its, given):
             depth, deepest, first, stop, column, count, *fields = given
+            product, ahead = Product(*fields[: len(p)]), fields[len(p) :]
             masks = [None] * (width - 1) + [None if excess is None else its.first(count)]
             with counting(its.builder, first, stop, height) as row:
                 last = its.builder.sub(its.builder.sub(stop, row), I64(1))
                 offsets = [least(its.builder, last, i) if i >= height - repeats else I64(i) for i in range(height)]
-                _write_tile(its, Product(*fields), (depth, deepest), row, offsets, column, masks)
+                _write_tile(its, product, (depth, deepest), row, offsets, column, masks, ahead)
         top = builder.select(is_needed, bottom, top)
 
 
@@ -184,8 +194,9 @@ def _write_tile(
     offsets: list[ir.Value],
     left: ir.Value,
     masks: list[ir.Value],
+    ahead: list[ir.Value],
 ) -> None:
-    """The tile's rows lie at `offsets` from `top`."""
+    """The tile's rows lie at `offsets` from `top`. `ahead` is empty, or the last two fields of a `_Block`."""
     builder, zero, (depth, end) = lanes.builder, lanes.constant(0), terms
     columns = [(j * lanes.count, mask) for j, mask in enumerate(masks)]
     sums = [[cgutils.alloca_once_value(builder, zero) for _ in columns] for _ in offsets]
@@ -209,11 +220,17 @@ def _write_tile(
             for total, *place in cells(p.c, p.n):
                 builder.store(lanes.load(*place), total)
 
+    if ahead:  # the tile below
+        for _, row, column, _ in cells(advanced(p.c, len(offsets), p.n), p.n):
+            lanes.prefetch(row, I64(column))
     corner = advanced(p.a, builder.mul(top, p.a_row_stride))
     with counting(builder, depth, end, 1) as term:
         b_row = advanced(p.b, builder.add(builder.mul(term, p.b_row_stride), left))
         b = [lanes.load(b_row, *at) for at in columns]
         a_column = advanced(corner, builder.mul(term, p.a_column_stride))
+        if ahead:  # one row for each term, in turn
+            row = builder.add(top, builder.urem(term, I64(len(offsets))))
+            lanes.prefetch(advanced(ahead[0], term, ahead[1]), builder.mul(row, p.a_row_stride))
         for offset, totals in zip(offsets, sums, strict=True):
             place = pointer(builder, a_column, lanes.element, builder.mul(offset, p.a_row_stride))
             a = lanes.splat(builder.load(place))
