@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from schuss.kernels.binding import address
+
 from schuss.kernels.matrices import linked
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "float64"])

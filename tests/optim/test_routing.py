@@ -133,7 +133,8 @@ def normed():
 def test_the_repr_shows_the_routing():
     assert repr(schuss.optim.Muon(normed())).splitlines()[-3:-1] == [
         "Hidden matrices: 0.weight [4, 4], 1.parametrizations.weight.original1 [4, 4]",
-        "Other weights: 0.bias [4], 1.bias [4], 1.parametrizations.weight.original0 [4, 1], 2.weight [4, 4], 2.bias [4]",
+        "Other weights: 0.bias [4], 1.bias [4], 1.parametrizations.weight.original0 [4, 1], "
+        "2.weight [4, 4], 2.bias [4]",
     ]
     assert "Hidden matrices: [5, 7], [3, 2, 2, 2]" in repr(build("muon")[1])
 

@@ -64,7 +64,7 @@ def inner(function: Callable[..., Any]) -> Any:
 def machine_function(name: str, arity: int, write: Writer) -> Any:
     """Compile a C function of integers and addresses, whose body `write(builder, arguments)` gives in LLVM.
 
-    `name` must tell it from every other such function. It is compiled anew after an edit in the folder of `write`,
+    `name` must tell it from every other such function. It is compiled anew after an edit beside or above `write`,
     which is a function, a method or a `partial`.
     """
 
@@ -91,8 +91,10 @@ def _c_function(function: Any, signature: Any, name: str, source: Callable[..., 
 
 
 def _cache_for(function: Any, name: str, source: Callable[..., Any]) -> Any:
-    # Numba watches only the function's own file. This name changes with any file here or beside `source`.
-    function.__qualname__ = f"{name}_{_digest(Path(__file__).parent, Path(inspect.getfile(source)).parent)}"
+    # Numba watches only the function's own file. This name changes with any file here, or beside or above `source`.
+    package, folders = Path(__file__).parents[1], Path(inspect.getfile(source)).parents
+    above = [folder for folder in folders[1:] if package in folder.parents]
+    function.__qualname__ = f"{name}_{_digest(Path(__file__).parent, folders[0], *above)}"
     try:
         return _Cache(function)
     except (RuntimeError, OSError):  # nowhere to write

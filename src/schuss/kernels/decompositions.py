@@ -6,15 +6,10 @@ The matrices are row-major, and `work` has `work_size` elements. If LAPACK fails
 """
 
 import math
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any
 
 from llvmlite import binding
 from numba import extending, types
-from threadpoolctl import ThreadpoolController
 
 from schuss.kernels import matrices
 from schuss.kernels.compiling import c_function, inner, once
@@ -23,6 +18,7 @@ from schuss.kernels.machine import doubles, floats, int32s
 
 _PANEL = 32  # columns that QR takes together
 _ARGUMENTS = 32  # elements at the start of the work memory, since Fortran takes even its numbers by address
+_LETTERS = {"float32": "s", "float64": "d"}
 _NO, _LEFT, _VECTORS, _UPPER = b"NLVU"
 
 
@@ -97,28 +93,3 @@ def link(precision: str) -> list[Any]:
         compiled.append(c_function(function, types.void(*[types.int64] * 5)))
         binding.add_symbol(function.__name__, compiled[-1].address)
     return compiled
-
-
-_LETTERS = {"float32": "s", "float64": "d"}
-_lock, _users, _limit = threading.Lock(), set[int](), ExitStack()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Our threads each take a matrix. BLAS's own would fight them for the cores, and change the rounding."""
-    with _lock:
-        if not _users:
-            _limit.enter_context(_blas().limit(limits=1))
-        _users.add(threading.get_ident())
-    try:
-        yield
-    finally:
-        with _lock:
-            _users.discard(threading.get_ident())
-            if not _users:
-                _limit.close()
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from schuss.errors import InputError, require
+from schuss.kernels.blas import one_blas_thread
 from schuss.study.budget import run_seconds
 from schuss.study.execution import Executor, Job, work
 from schuss.study.runners import Runner
 from schuss.study.runners.workers import pack, unpack
-from schuss.tasks.process import one_blas_thread
 
 require("distributed", "--scheduler", "dask")
 

@@ -7,9 +7,9 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeAlias
 
+from schuss.kernels.blas import limit_blas, one_blas_thread
 from schuss.study.runners import Runner
 from schuss.study.runs import Run
-from schuss.tasks.process import limit_blas, one_blas_thread
 
 Job: TypeAlias = Sequence[Run] | int
 """A group of runs, or the number of a split whose baselines are wanted."""

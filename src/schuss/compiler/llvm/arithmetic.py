@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache, partial
 
+import numpy as np
 from llvmlite import ir
 
 from schuss.compiler.arrays.interpreter import NUMPY

@@ -22,8 +22,8 @@ from schuss.compiler.llvm.kernel import Entry, entries, kernel_for, work_bytes
 from schuss.compiler.lowering import Call, Lowered, Pass, lower
 from schuss.compiler.program import DECOMPOSITIONS
 from schuss.compiler.table import Column, Table
+from schuss.kernels.blas import one_blas_thread
 from schuss.kernels.compiling import c_function, once
-from schuss.kernels.decompositions import one_blas_thread
 from schuss.kernels.machine import doubles, integers
 from schuss.kernels.memory import address, aligned, whole_lines
 from schuss.rules.shapes import size_of
@@ -137,7 +137,7 @@ class LLVMStep(Backend):
 
     def alone(self) -> AbstractContextManager[None]:
         """The context in which its jobs must run."""
-        return one_blas_thread() if self._decomposes else nullcontext()
+        return one_blas_thread if self._decomposes else nullcontext()
 
     def _divide(self) -> tuple[list[int], list[list[int]]]:
         """Return the rows that go whole, and batches of those that are divided. Give all their scratch memory."""

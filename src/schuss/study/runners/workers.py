@@ -19,8 +19,8 @@ from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from joblib.externals.loky.backend import resource_tracker
 
 from schuss.errors import InputError
+from schuss.kernels.blas import limit_blas
 from schuss.study.runs import Outcome, Run
-from schuss.tasks.process import limit_blas
 
 Work = Callable[[Sequence[Run]], list[Outcome]]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from schuss.tasks.process import one_blas_thread
+from schuss.kernels.blas import one_blas_thread
 from schuss.tasks.tables.encoders import MAX_LEVELS
 from schuss.tasks.tables.encoding import Encoded, Part
 
