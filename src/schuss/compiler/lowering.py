@@ -95,10 +95,6 @@ class Lowered:
     branches: tuple[Branch, ...]
     buffers: tuple[Buffer, ...]
 
-    @property
-    def name(self) -> str:
-        return f"{self.program.digest}_{self.library:d}{self.coarse:d}"
-
     def stages(self) -> Iterator[Stage]:
         return (stage for branch in self.branches for stages in branch.rounds for stage in stages)
 

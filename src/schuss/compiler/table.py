@@ -4,10 +4,10 @@ Sizes and settings are in the table and not in the kernels, so neither a new sha
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from schuss.compiler.lowering import Lowered, Place
 from schuss.kernels.lanes import BYTES
 from schuss.kernels.memory import LINE, address, whole_lines
 from schuss.rules.shapes import size_of
+
+Made = TypeVar("Made")
 
 
 class Column(IntEnum):
@@ -76,6 +78,14 @@ class Table:
             addresses = addresses[self._owners]
             addresses += self._offsets * (addresses != ABSENT)
         self.gradients[:] = addresses
+
+    def for_each_size(self, make: Callable[[Lowered, Mapping[str, int]], Made]) -> list[Made]:
+        """Something for each row, made once for each program and size."""
+        keys = [(row.lowered, *row.target.lengths.values()) for row in self.rows]
+        made = {
+            key: make(row.lowered, row.target.lengths) for key, row in dict(zip(keys, self.rows, strict=True)).items()
+        }
+        return [made[key] for key in keys]
 
     def lay_out(self, batch: Sequence[int]) -> int:
         """Give rows of one program and size their buffers, each as one array for all. Return the bytes taken."""

@@ -1,5 +1,6 @@
 """Compile with Numba, keeping the machine code between processes wherever a folder can be written."""
 
+import ctypes
 import inspect
 import pickle
 from collections.abc import Callable, Sequence
@@ -7,14 +8,15 @@ from contextlib import suppress
 from functools import cache, wraps
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numba
 from llvmlite import ir
-from numba import extending, types
-from numba.core import caching, cgutils, sigutils
+from numba import extending
+from numba.core import caching, sigutils
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 # Without the reference counts on arrays, small networks train markedly faster. Such code cannot allocate.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
@@ -61,26 +63,42 @@ def inner(function: Callable[..., Any]) -> Any:
     return _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
 
 
-def machine_function(name: str, arity: int, write: Writer) -> Any:
+class MachineFunction(NamedTuple):
+    address: int
+    ctypes: Callable[..., None]
+    library: Any
+    """Keeps the code alive."""
+
+
+def machine_function(name: str, arity: int, write: Writer) -> MachineFunction:
     """Compile a C function of integers and addresses, whose body `write(builder, arguments)` gives in LLVM.
 
     `name` must tell it from every other such function. It is compiled anew after an edit beside or above `write`,
-    which is a function, a method or a `partial`.
+    which is a function, a method or a `partial`. It goes straight to Numba's code generator: as a Numba function it
+    would be compiled twice, the second time within its wrapper.
     """
 
-    @intrinsic
-    def body(_: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[ir.Value]) -> None:
-            write(builder, cgutils.unpack_tuple(builder, args[0]))
+    def stand_in() -> None:
+        """Tells Numba's cache where the code belongs."""
 
-        return types.void(arguments), generate
-
-    # A C function cannot take *args. The body is a global, because Numba keys its cache by the closure and
-    # an intrinsic differs in each process.
-    names = "".join(f"a{i}, " for i in range(arity))
-    code = compile(f"lambda {names}: body(({names}))", __file__, "eval")
-    function = eval(code, {"body": body, "__name__": __name__})
-    return _c_function(function, types.void(*[types.int64] * arity), name, getattr(write, "func", write))
+    files, generator = _cache_for(stand_in, name, getattr(write, "func", write)), cpu_target.target_context.codegen()
+    files, symbol, key = getattr(files, "_cache_file", None), stand_in.__qualname__, generator.magic_tuple()
+    with global_compiler_lock:
+        if saved := files and files.load(key):
+            library = generator.unserialize_library(saved)
+        else:
+            library = generator.create_library(symbol)
+            library.enable_object_caching()
+            module = library.create_ir_module(symbol)
+            function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * arity), symbol)
+            write(builder := ir.IRBuilder(function.append_basic_block()), function.args)
+            builder.ret_void()
+            library.add_ir_module(module)
+            library.finalize()
+            if files:
+                files.save(key, library.serialize_using_object_code())
+        address = library.get_pointer_to_function(symbol)
+    return MachineFunction(address, ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arity)(address), library)
 
 
 def _c_function(function: Any, signature: Any, name: str, source: Callable[..., Any]) -> Any:
@@ -107,7 +125,7 @@ class _Cache(caching.FunctionCache):
         self._cache_file = _Files(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):  # the disk is full
+        with suppress(OSError):  # the folder has gone
             super().save_overload(sig, data)
 
 
@@ -128,7 +146,7 @@ class _Files(caching.IndexDataCacheFile):
 
     def save(self, key: Any, data: Any) -> None:
         content = self._dump(data)
-        with self._open_for_write(self._path(key)) as file:
+        with suppress(OSError), self._open_for_write(self._path(key)) as file:  # the disk may be full
             file.write(self._checksum(content) + b" " + content)
         caching._cache_log("[cache] data saved to %s", self._path(key))
 

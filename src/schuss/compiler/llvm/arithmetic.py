@@ -19,6 +19,11 @@ TRANSCENDENTAL = {"exp": "exp", "expm1": "expm1", "log": "log", "log1p": "log1p"
 _SAFE_EXPONENT = 88  # e to this power is finite in float32
 
 
+def is_series(op: str) -> bool:
+    """Of an operation as `cheapest` names it."""
+    return op.partition("_of_")[0] in TRANSCENDENTAL
+
+
 def cheapest(program: Program, at: int) -> str:
     """A node's operation, or a cheaper one that serves for its arguments."""
     op, args, _, _ = program.nodes[at]

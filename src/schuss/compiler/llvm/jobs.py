@@ -25,9 +25,12 @@ Launch = Callable[[Any, int, int], None]
 
 
 class KernelCall(NamedTuple):
-    """It is left out if the row has no gradient, or takes another branch. A branch of -1 stands for any."""
+    """Runs the entries of a listing from `first` up to `last`, on the blocks from `start` up to `stop`.
 
-    kernel: int
+    It is left out if the row has no gradient, or takes another branch. A branch of -1 stands for any.
+    """
+
+    listing: int
     row: int
     branch: int
     first: int
@@ -37,7 +40,7 @@ class KernelCall(NamedTuple):
 
 
 _WORDS = len(KernelCall._fields)
-_call_kernel = by_address(types.void(*[types.int64] * 6))
+_call_kernel = by_address(types.void(*[types.int64] * 5))
 
 call_job = by_address(types.void(types.int64))
 """`call_job(worker().address, job.address)` runs a job of one thread from compiled code."""
@@ -53,7 +56,9 @@ def _work(job: int) -> None:
             call = integers(words[_CALLS] + 8 * _WORDS * at)
             row = integers(call[1])
             if row[_GRADIENT] != ABSENT and (call[2] < 0 or call[2] == row[_BRANCH]):
-                _call_kernel(call[0], call[1], row[_OWN_SCRATCH] or scratch, call[3], call[4], call[5], call[6])
+                listing, memory = integers(call[0]), row[_OWN_SCRATCH] or scratch
+                for entry in range(call[3], call[4]):
+                    _call_kernel(listing[2 * entry], call[1], memory, listing[2 * entry + 1], call[5], call[6])
         part = part + 1 if alone else take_next(job)
     restore_mode(mode)
 

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
 
@@ -16,29 +16,26 @@ import numpy as np
 from numba import types
 
 from schuss.compiler.backend import ABSENT, Backend, Target
-from schuss.compiler.llvm.arithmetic import TRANSCENDENTAL
+from schuss.compiler.llvm.entries import entries
 from schuss.compiler.llvm.jobs import Job, KernelCall, Launch, launch_in_new_threads
-from schuss.compiler.llvm.kernel import Entry, entries, kernel_for, work_bytes
+from schuss.compiler.llvm.listing import CALL, Listing
 from schuss.compiler.lowering import Call, Lowered, Pass, lower
-from schuss.compiler.program import DECOMPOSITIONS
 from schuss.compiler.table import Column, Table
 from schuss.kernels.blas import one_blas_thread
 from schuss.kernels.compiling import c_function, once
 from schuss.kernels.machine import doubles, integers
 from schuss.kernels.memory import address, aligned, whole_lines
-from schuss.rules.shapes import size_of
 from schuss.rules.values import SYMMETRIC
 
 MOST_SCRATCH = 2**27
 """Bytes, unless a single tensor needs more."""
 _LIBRARY_BATCH = 2**24  # bytes; a larger batch would only leave the cache
 
-# Costs count the elements of a simple rule.
-_CALL = 100
-_MULTIPLICATIONS = 20  # of a product, in the time of one such element
+# Costs, as a listing counts them.
 _THREAD = 20_000  # less is not worth waking one for
 _PART = 500_000  # a larger share is divided, so that a thread that is done early can take over some
-_BLOCK, _MOST_BLOCKS = 4096, 64
+
+_SHARES, _TOTALS = int(Column.SHARES), int(Column.TOTALS)
 
 Library = Callable[[Table, list[int], int, Call, np.ndarray], Callable[[], None]]
 """library(table, batch, branch, call, scratch) returns a function that makes the call for a batch of rows."""
@@ -64,19 +61,6 @@ class _Span(NamedTuple):
     cost: float
 
 
-class _Needs(NamedTuple):
-    """What follows from a program and a tensor's size."""
-
-    kernel: int
-    blocks: int
-    cost: float
-    """Of the cheapest branch, which is the usual one."""
-    costs: list[float]
-    """Of each entry."""
-    work: int
-    """Bytes."""
-
-
 class LLVMStep(Backend):
     """Targets lie in the CPU's memory, as their programs see them.
 
@@ -95,19 +79,19 @@ class LLVMStep(Backend):
         super().__init__(targets)
         self.table = table = Table(targets, list(map(lowering, targets)))
         self.threads, self._launch, self._library = threads, launch, library
-        self._needs = [_needs(row.lowered, *row.target.lengths.items()) for row in table.rows]
+        self.listings = table.for_each_size(Listing)
         self._first, self._stride = address(table.words), table.words.strides[0]
         self._decomposes = any(each.decomposes and not each.library for each in {row.lowered for row in table.rows})
-        table.words[:, Column.BLOCKS] = [needs.blocks for needs in self._needs]
+        table.words[:, Column.BLOCKS] = [listing.blocks for listing in self.listings]
 
         self._shares, self.totals = np.zeros((len(table.rows), self.sums)), np.zeros(self.sums)
         table.words[:, Column.SHARES] = address(self._shares) + 8 * self.sums * np.arange(len(table.rows))
         table.words[:, Column.TOTALS] = address(self.totals)
-        self._adder = np.zeros(len(Column), np.int64)  # a row that is never left out
-        self._adder[[Column.WEIGHT, Column.SHARES, Column.TOTALS]] = (
-            self._first,
-            *table.words[0, [Column.SHARES, Column.TOTALS]],
-        )
+        if self.sums:  # a row that is never left out, a listing of one entry, and its words
+            self._adding = np.array(
+                [*[0] * len(Column), _adder().address, 0, self._first, self._stride, len(table.rows)]
+            )
+            self._adding[-4] = address(self._adding[-3:])
 
         whole, batches = self._divide()
         self._phases = [self._round(round, whole, batches) for round in range(len(self.completed))]
@@ -141,19 +125,19 @@ class LLVMStep(Backend):
 
     def _divide(self) -> tuple[list[int], list[list[int]]]:
         """Return the rows that go whole, and batches of those that are divided. Give all their scratch memory."""
-        table, needs = self.table, self._needs
+        table, listings = self.table, self.listings
         batches = list(table.batches((at for at, row in enumerate(table.rows) if row.lowered.library), _LIBRARY_BATCH))
         own = sorted(
-            (at for at, row in enumerate(table.rows) if not row.lowered.library), key=lambda at: -needs[at].cost
+            (at for at, row in enumerate(table.rows) if not row.lowered.library), key=lambda at: -listings[at].cost
         )
-        sizes = {at: self._lay_out([at]) if table.rows[at].lowered.buffers else needs[at].work for at in own}
-        left, whole, divided = sum(needs[at].cost for at in own), list[int](), list[int]()
+        sizes = {at: self._lay_out([at]) if table.rows[at].lowered.buffers else listings[at].work for at in own}
+        left, whole, divided = sum(listings[at].cost for at in own), list[int](), list[int]()
         for at in own:
             stages = len(entries(table.rows[at].lowered)) / len(table.rows[at].lowered.branches)
-            is_unfair = not whole and needs[at].cost > max(left / self.threads / 2, _THREAD * stages)
+            is_unfair = not whole and listings[at].cost > max(left / self.threads / 2, _THREAD * stages)
             if self.threads > 1 and (is_unfair or sizes[at] > MOST_SCRATCH / self.threads):
                 divided.append(at)
-                left -= needs[at].cost
+                left -= listings[at].cost
             else:
                 whole.append(at)
 
@@ -170,29 +154,30 @@ class LLVMStep(Backend):
         return whole, batches
 
     def _lay_out(self, batch: list[int]) -> int:
-        end, work = self.table.lay_out(batch), whole_lines(self._needs[batch[0]].work)
+        end, work = self.table.lay_out(batch), whole_lines(self.listings[batch[0]].work)
         self.table.words[batch, Column.WORK] = end + work * np.arange(len(batch))
         return end + work * len(batch)
 
     def _round(self, round: int, whole: list[int], batches: list[list[int]]) -> list[_Phase]:
         rows = self.table.rows
         first = [self._whole(at, _runs(rows[at].lowered, round)) for at in whole]
-        heads = [self._whole(at, [(-1, 0, 1)])._replace(cost=_CALL) for at in chain(*batches) if not round]
+        heads = [self._whole(at, [(-1, 0, 1)])._replace(cost=CALL) for at in chain(*batches) if not round]
         phases: list[_Phase] = [first + heads]
         for batch in batches:
             phases += (
                 self._with_library(batch, round) if rows[batch[0]].lowered.library else self._in_step(batch, round)
             )
-        layout = self._stride, len(rows), self.sums
         added = [
-            KernelCall(_adder().address, address(self._adder), -1, number, *layout) for number in self.completed[round]
+            KernelCall(address(self._adding[-5:]), address(self._adding), -1, 0, 1, number, self.sums)
+            for number in self.completed[round]
         ]
         return [*phases, [_Work(0, added)]]
 
     def _whole(self, at: int, runs: Iterable[tuple[int, int, int]]) -> _Work:
-        needs, row = self._needs[at], self._first + at * self._stride
+        listing, row = self.listings[at], self._first + at * self._stride
         return _Work(
-            needs.cost / len(self.completed), [KernelCall(needs.kernel, row, *run, 0, needs.blocks) for run in runs]
+            listing.cost / len(self.completed),
+            [KernelCall(listing.address, row, *run, 0, listing.blocks) for run in runs],
         )
 
     def _in_step(self, batch: list[int], round: int) -> Iterator[_Phase]:
@@ -216,7 +201,7 @@ class LLVMStep(Backend):
 
     def _spans(self, at: int, branch: int, round: int) -> Iterator[_Span]:
         """An entry stands alone if it is divisible or a library's. The others are joined."""
-        lowered, costs = self.table.rows[at].lowered, self._needs[at].costs
+        lowered, costs = self.table.rows[at].lowered, self.listings[at].costs
 
         def kind(number: int) -> int:
             entry = entries(lowered)[number]
@@ -233,7 +218,7 @@ class LLVMStep(Backend):
             totals[span.branch] += span.cost
         works = []
         for at, (branch, first, last, cost) in spans:
-            needs, entry = self._needs[at], entries(self.table.rows[at].lowered)[first]
+            listing, entry = self.listings[at], entries(self.table.rows[at].lowered)[first]
             share = max(totals[branch] / self.threads, _THREAD)
             if isinstance(entry.stage, Pass):
                 share = min(share, _PART)
@@ -242,8 +227,8 @@ class LLVMStep(Backend):
             count = (
                 1 if cost <= share or not entry.is_divisible else math.ceil(cost / share / self.threads) * self.threads
             )
-            edges = sorted({needs.blocks * part // count for part in range(count + 1)})
-            call = needs.kernel, self._first + at * self._stride, branch, first, last
+            edges = sorted({listing.blocks * part // count for part in range(count + 1)})
+            call = listing.address, self._first + at * self._stride, branch, first, last
             works += [_Work(cost / (len(edges) - 1), [KernelCall(*call, *blocks)]) for blocks in pairwise(edges)]
         return works
 
@@ -289,41 +274,15 @@ def _runs(lowered: Lowered, round: int) -> list[tuple[int, int, int]]:
     return [(-1, runs[0][1], runs[-1][2])] if runs and len(lowered.branches) == 1 else runs
 
 
-@lru_cache(maxsize=4096)
-def _needs(lowered: Lowered, *axes: tuple[str, int]) -> _Needs:
-    lengths = dict(axes)
-    blocks = min(_MOST_BLOCKS, 2 ** max(0, (math.prod(lengths.values()) // _BLOCK).bit_length() - 1))
-    costs, totals = [_cost(entry, lengths) for entry in entries(lowered)], [float(_CALL)] * len(lowered.branches)
-    for entry, cost in zip(entries(lowered)[1:], costs[1:], strict=True):
-        totals[entry.branch] += cost
-    return _Needs(kernel_for(lowered).address, blocks, min(totals), costs, work_bytes(lowered, lengths, blocks))
-
-
-def _cost(entry: Entry, lengths: dict[str, int]) -> float:
-    stage, nodes = entry.stage, entry.program.nodes
-    if entry.finishes:
-        return 0
-    if isinstance(stage, Pass):
-        series = sum(nodes[at].op in TRANSCENDENTAL for at in stage.computed(entry.program))
-        return size_of(stage.shape, lengths) * (1 + series)
-    op, args, shape, label = stage.node
-    terms = size_of(nodes[args[0]].shape[-1:], lengths)
-    work = {"matmul": 0.6 if label == SYMMETRIC else 1.0, **dict.fromkeys(DECOMPOSITIONS, 10.0)}.get(op, 0)
-    return size_of(shape, lengths) * max(1, work * terms / _MULTIPLICATIONS)
-
-
-_WEIGHT, _SHARES, _TOTALS = map(int, (Column.WEIGHT, Column.SHARES, Column.TOTALS))
-
-
-def _add_shares(row: int, _: int, number: int, stride: int, rows: int, sums: int) -> None:
-    """Add, in the table's order, the shares of the rows that have a gradient. `row` says where all that lies."""
-    words, total = integers(row), 0.0
+def _add_shares(row: int, _: int, words: int, number: int, sums: int) -> None:
+    """Add, in the table's order, the shares in one sum of the rows that have a gradient."""
+    table, stride, rows, total = integers(words)[0], integers(words)[1], integers(words)[2], 0.0
     for at in range(rows):
-        if integers(words[_WEIGHT] + at * stride)[0] != ABSENT:
-            total += doubles(words[_SHARES])[at * sums + number]
-    doubles(words[_TOTALS])[number] = total
+        if integers(table + at * stride)[0] != ABSENT:
+            total += doubles(integers(table)[_SHARES])[at * sums + number]
+    doubles(integers(table)[_TOTALS])[number] = total
 
 
 @once
 def _adder() -> Any:
-    return c_function(_add_shares, types.void(*[types.int64] * 6))
+    return c_function(_add_shares, types.void(*[types.int64] * 5))

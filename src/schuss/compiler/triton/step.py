@@ -13,7 +13,7 @@ import torch
 from schuss.compiler.arrays.library import library_call
 from schuss.compiler.backend import Backend, Target
 from schuss.compiler.llvm.jobs import Job, KernelCall, launch_in_new_threads
-from schuss.compiler.llvm.kernel import kernel_for
+from schuss.compiler.llvm.listing import Listing
 from schuss.compiler.lowering import Call, Lowered, lower
 from schuss.compiler.table import Column, Table
 from schuss.compiler.tracing import trace
@@ -64,9 +64,9 @@ class TritonStep(Backend):
         self.scratch = table.allot(turns, 0, partial(torch.empty, dtype=torch.uint8, device=device))
 
         first, stride = address(table.words), table.words.strides[0]
+        self._listings = table.for_each_size(partial(Listing, count=1))
         heads = [
-            KernelCall(kernel_for(row.lowered, True).address, first + at * stride, -1, 0, 1, 0, 0)
-            for at, row in enumerate(table.rows)
+            KernelCall(each.address, first + at * stride, -1, 0, 1, 0, 0) for at, each in enumerate(self._listings)
         ]
         self._heads = Job([heads], 1, 0, 0, launch_in_new_threads)
         self._words.copy_(self._host)

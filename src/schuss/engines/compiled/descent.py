@@ -13,7 +13,6 @@ import numpy as np
 from numba import types
 
 from schuss.compiler.llvm.jobs import call_job
-from schuss.compiler.table import columns
 from schuss.compiler.tracing import trace
 from schuss.engines.compiled import records
 from schuss.engines.compiled.dense import Cancellation
@@ -23,7 +22,6 @@ from schuss.kernels.compiling import c_function, compiled, inner, once
 from schuss.kernels.machine import flush_subnormals, integers, restore_mode
 from schuss.kernels.memory import address
 from schuss.rules.rule import Rule
-from schuss.rules.shapes import FLAT
 from schuss.tasks.surfaces import Surface
 
 _DOUBLE = 8  # bytes
@@ -63,8 +61,8 @@ def descend(
     # What must move when a run's place is given to another, and where the kernels read how many weights are left.
     state = update.step.targets[0].state.values() if count > 1 else ()
     moving = np.array([address(array) for array in (*points, *state) if array.ndim])
-    tables = [each.table for each in (update.step, update.evaluation) if each]
-    lengths = np.array([address(table.words[0, columns(table.rows[0].lowered)[FLAT[0]] :]) for table in tables])
+    listings = [each.listings[0] for each in (update.step, update.evaluation) if each and count > 1]
+    lengths = np.array([word for listing in listings for word in listing.sizes()], np.int64)
     steps, values, path = np.zeros(count, np.int64), np.zeros(count), np.zeros(((limit + 1) * traced, size))
     task = (_compiled(surface.function).address, np.array(surface.box), surface.target, limit)
     runs = (update.record, lengths, points, moving, np.arange(count))

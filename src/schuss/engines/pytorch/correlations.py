@@ -5,7 +5,6 @@ an output row is one long stretch of memory, and each tap of the kernel is the s
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -13,7 +12,6 @@ from numba.core import cgutils
 
 from schuss.kernels.compiling import machine_function, once
 from schuss.kernels.lanes import I64, Lanes, counting, least, pointer, registers
-from schuss.tasks.fingerprints import Fingerprint
 
 CHANNELS = 6
 """Output channels in a tile of sums, which stays in registers."""
@@ -130,8 +128,5 @@ class Routines(NamedTuple):
 
 @once
 def routines() -> Routines:
-    version = Fingerprint(Path(__file__).read_bytes()).digest[:12]
     writers = zip(Routines._fields, (10, 9, 9), (_write_outputs, _write_errors, _write_gradients), strict=True)
-    return Routines(
-        *(machine_function(f"convolution_{name}_{version}", arity, write) for name, arity, write in writers)
-    )
+    return Routines(*(machine_function(f"convolution_{name}", arity, write) for name, arity, write in writers))
