@@ -8,7 +8,8 @@ from schuss.rules.catalogue import CATALOGUE
 
 EXP = [name for name in CATALOGUE if name.startswith("exp-")]
 NORMS = [(name, {"p": p}) for name in CATALOGUE if name.startswith(("lp-", "lada-")) for p in (1.5, 4.0)]
-CASES = [(name, {}) for name in CATALOGUE] + NORMS
+SAME_EPS = {"adafactor": {"eps": (1e-8, 1e-3)}}  # its default, like PyTorch's, depends on the precision
+CASES = [(name, SAME_EPS.get(name, {})) for name in CATALOGUE] + NORMS
 
 
 def first_move(name, gradient, dtype="float32", **settings):
@@ -75,4 +76,5 @@ def test_a_gradient_that_is_not_finite_is_not_hidden(name, bad):
     gradient = np.ones(300)
     gradient[[3, 298]] = bad
     weights = Stepper(name, np.ones(300), "float32").step(gradient)
-    assert np.flatnonzero(~np.isfinite(weights)).tolist() == [3, 298]
+    spoilt = list(range(300)) if name in ("prodigy", "adafactor", "lamb") else [3, 298]  # through their sums
+    assert np.flatnonzero(~np.isfinite(weights)).tolist() == spoilt
