@@ -3,7 +3,8 @@
     python benchmarks/gpt_steps.py [MODEL ...] [first-step] [RULE ...] [recipe] [--avx2] [--compile-peers]
 
 `recipe` is AdamW with clipping and a schedule. The first run waits many minutes for HeavyBall and torch.compile, which
-then keep their kernels; `--compile-peers` does only that. `--avx2` limits Schuss and all peers to AVX2.
+then keep their kernels; `--compile-peers` does only that. HeavyBall chooses its kernels by timing them, so compile
+on a quiet machine. `--avx2` limits Schuss and all peers to AVX2.
 """
 
 import sys
@@ -38,7 +39,10 @@ def of_pytorch_optimizer(name, **settings):
         layers = torch.nn.ModuleList(torch.nn.Linear(1, 1, bias=False) for _ in weights)
         for layer, weight in zip(layers, weights, strict=True):
             layer.weight = weight  # only a layer's matrices get NorMuon
-        return pytorch_optimizer.create_optimizer(layers, name, **settings, **way)
+        optimizer = pytorch_optimizer.create_optimizer(layers, name, **settings, **way)
+        if name == "klsoap":
+            optimizer.param_groups[0]["step"] = PERIOD  # or else it refreshes at each of its first steps
+        return optimizer
 
     return {
         "pytorch-optimizer": partial(make, foreach=False),
@@ -97,6 +101,8 @@ PEERS = {
     "radam": of_torch("RAdam") | of_pytorch_optimizer("radam"),
     "recipe": {f"torch fused{', foreach norms' * each}": partial(TorchRecipe, foreach=each) for each in (False, True)},
 }
+OUTRUN = {("kl-soap", "pytorch-optimizer"), ("shampoo", "pytorch-optimizer by Newton's method")}
+"""On the largest model's matrices these are slower than the same library's other ways, and would add minutes."""
 NEAREST_IN_HEAVYBALL = {"soap": "SOAP", "kl-soap": "KLSOAP", "shampoo": "KLShampoo", "normuon": "Muon"}
 
 
@@ -117,15 +123,22 @@ def target(model, name):
 
 
 def times_of(makers, model, name):
-    if name in REFRESHED:  # pytorch-optimizer's KL-SOAP refreshes at each of its first steps
-        return step_times(makers, GPTS[model], warm_up=PERIOD + 1, period=PERIOD, spell=0.3)
-    return step_times(makers, GPTS[model], warm_up=6 if name == "radam" else 2, spell=0.1)  # RAdam starts as SGD
+    pace = {"warm_up": 6 if name == "radam" else 2, "spell": 0.1}  # RAdam starts as SGD
+    if name in REFRESHED:
+        pace = {"warm_up": PERIOD + 1, "period": PERIOD, "spell": 0.3}
+    try:
+        return step_times(makers, GPTS[model], **pace)
+    except torch._dynamo.exc.BackendCompilerFailed:  # as on HeavyBall's KL-SOAP with 25 million weights
+        print(f"       {model}, {name}: Inductor failed, and now compiles without fusing loops into its products")
+    with torch._inductor.config.patch(epilogue_fusion=False):
+        return step_times(makers, GPTS[model], **pace)
 
 
 def compare(model, name, targets):
-    times = times_of({"Schuss": partial(ours, name), **PEERS[name]}, model, name)
+    peers = {who: make for who, make in PEERS[name].items() if model != "gpt-25m" or (name, who) not in OUTRUN}
+    times = times_of({"Schuss": partial(ours, name), **peers}, model, name)
     print(f"       {model}, {name}, ms:", "; ".join(f"{who} {time * 1e3:.4g}" for who, time in times.items()))
-    peer = min(PEERS[name], key=times.get)
+    peer = min(peers, key=times.get)
     targets.at_least(f"{model}, {name}, against {peer}", times[peer] / times["Schuss"], target(model, name))
 
 
