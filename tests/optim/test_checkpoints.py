@@ -13,6 +13,8 @@ from optimizing import assert_equal, assert_same_moves, build, parameters, snaps
 
 from schuss.rules.catalogue import CATALOGUE
 
+FORMAT_1 = torch.load(Path(__file__).parents[1] / "fixtures" / "checkpoints-1.pt")
+
 
 def through_a_file(value):
     torch.save(value, file := io.BytesIO())
@@ -72,9 +74,10 @@ def test_a_copy_goes_its_own_way(name, duplicate):
     assert_equal(take_steps(*original, 3), copied[0])
 
 
+@pytest.mark.parametrize("name", FORMAT_1)
 def test_a_checkpoint_of_format_1_goes_on_as_it_did(name):
     """The file holds, for each optimizer, bfloat16 weights and a checkpoint after 3 steps, and the weights after 6."""
-    before, checkpoint, after = torch.load(Path(__file__).parents[1] / "fixtures" / "checkpoints-1.pt")[name]
+    before, checkpoint, after = FORMAT_1[name]
     weights, optimizer = resumed(name, before, checkpoint, shapes=[(3, 2), (2,)])
     assert_same_moves(take_steps(weights, optimizer, range(3, 6)), after, before, 0.05)
 

@@ -28,7 +28,7 @@ def test_the_kernel_uses_what_one_cycle_sets(name):
     (weights, group), (expected, _) = run(False), run(True)
     assert_equal(weights, expected)
     if "betas" in group:
-        assert group["betas"][0] != find(name).defaults["betas"][0]
+        assert group["betas"][0] == group["max_momentum"]
         assert group["betas"][1:] == find(name).defaults["betas"][1:]
 
 

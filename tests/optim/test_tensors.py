@@ -23,6 +23,11 @@ from schuss.rules.catalogue import find
 HALVES = [torch.float16, torch.bfloat16]
 
 
+def independent(name):
+    """Settings under which no tensor's step depends on another's. Prodigy's d then stays where it starts."""
+    return {"d0": 1.0, "d_coef": 1e-30} if name == "prodigy" else {}
+
+
 @pytest.fixture
 def threads():
     before = torch.get_num_threads()
@@ -69,6 +74,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*slower tensor code")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_with_gradients_in_any_other(name, layout):
     shape, dtype = (4, 3, 2, 5), torch.float64
@@ -98,9 +104,9 @@ def test_the_stride_of_an_axis_of_length_one_is_ignored(name):
 def test_every_rank_beside_empty_tensors_and_groups(name):
     shapes = [(0,), (), (3,), (2, 0), (3, 4), (2, 3, 4), (5, 2, 3, 4), (2, 3, 1, 4, 5), (0, 3)]
     weights, alone = parameters(shapes), parameters(shapes)
-    take_steps(weights, schuss.optim.create(name, [{"params": []}, {"params": weights}]), 3)
+    take_steps(weights, schuss.optim.create(name, [{"params": []}, {"params": weights}], **independent(name)), 3)
     for weight, start in zip(alone, parameters(shapes), strict=True):
-        take_steps([weight], schuss.optim.create(name, [weight]), 3)
+        take_steps([weight], schuss.optim.create(name, [weight], **independent(name)), 3)
         assert weight.isfinite().all()
         assert not weight.numel() or not weight.equal(start)
     assert_equal(weights, alone)
@@ -112,7 +118,10 @@ def test_each_parameter_counts_its_own_steps(name, backend):
         return [*parameters([(4, 3)]), *parameters([(6,)], torch.float64), *parameters([(2, 5)], torch.bfloat16)]
 
     together, apart = make(), make()
-    optimizers = [schuss.optim.create(name, each, weight_decay=0.1) for each in (together, *([w] for w in apart))]
+    optimizers = [
+        schuss.optim.create(name, each, weight_decay=0.1, **independent(name))
+        for each in (together, *([w] for w in apart))
+    ]
     for optimizer in optimizers:
         optimizer.backend = backend
     for step in range(7):
@@ -130,7 +139,10 @@ def test_a_parameter_without_a_gradient_is_left_alone(name):
     take_steps(weights, optimizer, 2)
     before, weights[0].grad = snapshot(optimizer)[0], None
     optimizer.step()
-    assert_equal(snapshot(optimizer)[0], before)
+    after = snapshot(optimizer)[0]
+    for state in (before[1], after[1]) if name == "prodigy" else ():  # these two are the whole model's
+        del state["d"], state["d_numerator"]
+    assert_equal(after, before)
     assert weights[0].grad is None
 
 
@@ -197,14 +209,14 @@ def test_state_that_the_user_replaces_is_the_state_used(name, edit):
 
 
 def test_a_group_added_later_starts_at_step_one(name):
-    (weights, optimizer), late = build(name), parameters([(4, 4)])
+    (weights, optimizer), late = build(name, **independent(name)), parameters([(4, 4)])
     take_steps(weights, optimizer, 3)
     optimizer.add_param_group({"params": late, "lr": 0.05})
     take_steps(weights + late, optimizer, [3])
     optimizer.load_state_dict(optimizer.state_dict())
     take_steps(weights + late, optimizer, [4])
-    assert_equal(weights, take_steps(*build(name), 5))
-    assert_equal(late, take_steps(*build(name, [(4, 4)], lr=0.05), [3, 4]))
+    assert_equal(weights, take_steps(*build(name, **independent(name)), 5))
+    assert_equal(late, take_steps(*build(name, [(4, 4)], lr=0.05, **independent(name)), [3, 4]))
 
 
 @pytest.mark.parametrize("at", [0, 3])
@@ -276,9 +288,10 @@ def test_sgd_and_adagrad_touch_only_a_sparse_gradient_s_rows(class_name, setting
 
 @pytest.mark.parametrize("backend", ["fused", "plain"])
 def test_a_complex_weight_moves_as_two_real_ones(name, backend):
-    (pairs,) = take_steps(*build(name, [(10,)], backend=backend), 3)
+    settings = {"precondition_1d": False} if name == "shampoo" else {}  # a complex factor is refused
+    (pairs,) = take_steps(*build(name, [(10,)], backend=backend, **settings), 3)
     weight = torch.view_as_complex(parameters([(10,)])[0].detach().view(5, 2)).clone()
-    optimizer = schuss.optim.create(name, [weight])
+    optimizer = schuss.optim.create(name, [weight], **settings)
     optimizer.backend = backend
     for step in range(3):
         weight.grad = torch.view_as_complex((noise(10, step) + 0.25).view(5, 2))
@@ -307,7 +320,8 @@ def test_a_gradient_that_is_not_finite_shows_in_its_weight(name, dtype, backend)
     weights, optimizer = build(name, [(4,)], dtype, backend)
     weights[0].grad = torch.tensor([torch.nan, 1, torch.inf, -torch.inf], dtype=dtype)
     optimizer.step()
-    assert weights[0].isfinite().tolist() == [False, True, False, False]
+    spreads = name in ("prodigy", "adafactor", "lamb")  # through a sum
+    assert weights[0].isfinite().tolist() == [False, not spreads, False, False]
 
 
 def test_float16_survives_zero_and_tiny_gradients(name):
@@ -325,7 +339,7 @@ def test_half_precision_keeps_small_updates(name, dtype, gradient):
     def run(dtype):
         weight = torch.ones(3, dtype=dtype)
         decoupled = {"decoupled_weight_decay": True} if "decoupled_weight_decay" in find(name).settings else {}
-        optimizer = schuss.optim.create(name, [weight], lr=1e-4, weight_decay=1.0, **decoupled)
+        optimizer = schuss.optim.create(name, [weight], lr=1e-4, weight_decay=1.0, **decoupled, **independent(name))
         weight.grad = torch.full_like(weight, gradient)
         for _ in range(2000):
             optimizer.step()

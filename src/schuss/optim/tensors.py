@@ -56,7 +56,7 @@ def view_of(parameter: Tensor, settings: GroupSettings) -> View:
         found = settings.trace(sizes, _DTYPES[parameter.dtype])
         if parameter.is_complex() and not found.step.is_flat:
             hint = f"; put it in a group with {MARK}=False" * settings.rule.matrices
-            raise InputError(f"{name} cannot take a complex matrix{hint}")
+            raise InputError(f"{name} cannot take a complex matrix, or a complex vector that it preconditions{hint}")
         sizes = (*sizes[:-1], 2 * prod(sizes[-1:])) if parameter.is_complex() else sizes
         settings.views[key] = View(found, found.lengths(sizes), len(parameter) if is_stack else 1)
     return settings.views[key]

@@ -221,7 +221,7 @@ def _places(x: Value, axis: Axes) -> list[int]:
     chosen = range(rank) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
     if not all(isinstance(at, int) and -rank <= at < rank for at in chosen):
         raise TypeError(f"a value with {rank} axes has no axis {axis!r}; `len(w.shape)` tells matrices from vectors")
-    return sorted({at % rank for at in chosen})  # type: ignore[operator,misc,type-var]
+    return sorted({at % rank for at in chosen})  # type: ignore[operator,misc]
 
 
 def _length(axes: Sequence[str]) -> Value:

@@ -30,7 +30,7 @@ WIDE: Shape = ("short", "long")
 def axes_of(sizes: Sequence[int]) -> tuple[Axis, ...]:
     """How a rule sees a tensor of these sizes. A single number counts as a vector."""
     if len(sizes) < 2:
-        return (Axis(*FLAT, prod(sizes)),)
+        return (Axis(FLAT[0], prod(sizes)),)
     matrix = WIDE if sizes[0] < sizes[1] else TALL
     return tuple(map(Axis, matrix if len(sizes) == 2 else (f"axis{at}" for at in range(len(sizes))), sizes))
 

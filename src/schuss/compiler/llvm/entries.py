@@ -112,7 +112,7 @@ def _described(lowered: Lowered, program: Program, stage: Stage) -> list[tuple[L
 
     if isinstance(stage, Pass):
         shapes = [program.nodes[at].shape for at in partial_sums(stage, program)]
-        places = map(dict(stage.sums).__getitem__, partial_sums(stage, program))
+        places = tuple(place for at, place in stage.sums if at in partial_sums(stage, program))
         adding = [routine("add_parts", [shapes[i : i + 1], shapes[:i]], place) for i, place in enumerate(places)]
         return [_Describer(lowered, program).loop(stage), *adding]
     if lowered.library:

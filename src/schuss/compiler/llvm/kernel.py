@@ -80,9 +80,9 @@ def _write_call(given: Arguments, routine: Routine) -> None:
         matrices.write_call(lanes, op, [advanced(target, top), columns, source, height, rows])
     else:
         top, bottom = given.part(rows, _ROWS, given.start, given.stop)
-        terms, *strides, is_symmetric = map(given.word, range(2, 6))
+        terms, down, across, is_symmetric = map(given.word, range(2, 6))
         upper = builder.mul(is_symmetric, builder.add(top, I64(1)))
-        c, a, height = advanced(target, top, columns), advanced(operands[0], top, strides[0]), builder.sub(bottom, top)
+        c, a, height = advanced(target, top, columns), advanced(operands[0], top, down), builder.sub(bottom, top)
         with builder.if_then(builder.icmp_signed("<", top, bottom)):
-            product = Product(c, a, *strides, operands[1], columns, height, columns, terms, upper=upper)
+            product = Product(c, a, down, across, operands[1], columns, height, columns, terms, upper=upper)
             matrices.write_call(lanes, op, product)

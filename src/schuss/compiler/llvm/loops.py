@@ -102,7 +102,8 @@ class Loops:
     def write(self) -> None:
         given, builder, grain = self.given, self.builder, _ELEMENTS if self.loop.rank == 1 else _ROWS
         if not self.loop.sums:
-            self._nest(*given.part(self.extents[0], grain, given.start, given.stop), {})
+            top, bottom = given.part(self.extents[0], grain, given.start, given.stop)
+            self._nest(top, bottom, {})
             return
         with counting(builder, given.start, given.stop, 1) as block:
             top, bottom = given.part(self.extents[0], grain, block, builder.add(block, I64(1)))
@@ -117,7 +118,7 @@ class Loops:
                     start = given.partial_sums(given.word(each.target))
                     start, rows = builder.add(start, reduce(builder.mul, (block, size, I64(8)))), (I64(0), I64(1))
                 targets[each], kind = start, self._lanes_of(each, 1)
-                with counting(builder, *(builder.mul(row, size) for row in rows), 1) as index:
+                with counting(builder, builder.mul(rows[0], size), builder.mul(rows[1], size), 1) as index:
                     kind.store(kind.constant(0), start, index)
             self._nest(top, bottom, targets)
 
