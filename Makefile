@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-install test-oldest lint docs benchmarks
+.PHONY: demo test test-narrow test-slow test-install test-oldest lint docs benchmarks
 
 demo: .venv/with-nothing
 	$(BIN)/schuss compare breast-cancer
@@ -11,6 +11,14 @@ test: .venv/with-dev
 
 test-slow: .venv/with-dev .venv/with-slow
 	$(BIN)/pytest -q -n auto -m slow
+
+# The kernels and the classes again, with machine code for processors that have only AVX2, and only SSE2.
+NARROW := $(BIN)/pytest -q -n auto tests/kernels tests/compiler tests/engine tests/rules/test_float32.py \
+	tests/optim/test_tensors.py -k "not processes and not library and not compiled and not plain"
+
+test-narrow: .venv/with-dev
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+f16c ATEN_CPU_CAPABILITY=avx2 $(NARROW)
+	NUMBA_CPU_NAME=x86-64 NUMBA_CPU_FEATURES=+sse2 ATEN_CPU_CAPABILITY=default $(NARROW)
 
 test-install: .venv/with-dev
 	$(BIN)/pytest -q -m install tests/install

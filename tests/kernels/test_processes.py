@@ -2,11 +2,9 @@
 
 import os
 import platform
-import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -110,6 +108,12 @@ def test_processors_that_share_a_folder_share_no_file(run_writer, tmp_path):
         shutil.rmtree(tmp_path / "cache")  # as for a process that looked before the last one wrote
 
 
+def test_every_rule_trains_on_a_table_without_pytorch():
+    code = COMPARE.replace('"lp-adam,muon"', '"soap,kl-soap,shampoo,normuon,mars,prodigy,adafactor,lamb,radam"')
+    code = code.replace("trials=1", "trials=4").replace("epochs=3", "epochs=40")
+    assert float(run(code + "print(result.table.score.max())").split()[-1]) < 0.5  # guessing gives ln 3
+
+
 def test_works_where_no_cache_can_be_written(unwritable_install):
     assert run(COMPARE, **unwritable_install).startswith(unwritable_install["PYTHONPATH"])
 
@@ -120,13 +124,3 @@ def test_narrower_vector_registers_give_the_same_scores(processor, features):
     narrow = run(COMPARE, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features)
     result = schuss.compare("iris", optimizers="lp-adam,muon", trials=1, splits=2, seeds=1, epochs=3)
     assert float(narrow.split()[-1]) == pytest.approx(result.table.score.sum(), rel=1e-4)
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(("processor", "features"), [("haswell", "+avx,+avx2,+fma,+f16c"), ("x86-64", "+sse2")])
-def test_the_kernels_pass_their_tests_on_older_processors(processor, features):
-    here = Path(__file__)
-    arguments = ["-q", "-p", "no:cacheprovider", f"--ignore={here}", str(here.parent)]
-    code = f"import pytest; pytest.main({arguments})"
-    printed = run(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features)
-    assert re.match(r"\d+ passed", printed.splitlines()[-1]), printed

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from schuss.kernels.binding import address
 
 from schuss.kernels.matrices import linked
+from schuss.kernels.memory import address
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "float64"])
 

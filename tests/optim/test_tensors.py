@@ -365,6 +365,7 @@ def test_a_step_allocates_nothing_the_size_of_a_parameter(name):
     weights, optimizer = build(name, [(100_000,), (100, 700)])
     take_steps(weights, optimizer, 2)
     with torch.profiler.profile(profile_memory=True) as profile:
+        optimizer.step()  # the first step that a process profiles imports modules
         tracemalloc.start()
         optimizer.step()
         peak = tracemalloc.get_traced_memory()[1]

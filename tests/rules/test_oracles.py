@@ -253,7 +253,7 @@ SHAPES = [(20, 7), (5, 9), (4, 3, 2, 2), (11,), (1, 6), ()]
 
 @pytest.mark.parametrize("settings", [{}, {"lr": 0.01, "betas": (0.8, 0.9), "shampoo_beta": 0.7, "eps": 1e-3}], ids=str)
 @pytest.mark.parametrize("shape", [*AXES, (9,)], ids=str)
-def test_soap_follows_the_paper(shape, settings):
+def test_soap_follows_numpy(shape, settings):
     model = model_problem([shape], REFRESHED_STEPS)
     theirs = transcribed_path(transcribed.soap, model, AXES.get(shape, ()), FREQUENCY, **settings)
     assert_follows("soap", SOAP | settings, model, theirs, 1e-10)
@@ -290,7 +290,7 @@ def test_soap_follows_heavyball(monkeypatch, float64_counters):
 
 @pytest.mark.parametrize("scale", [1.0, 0.01])
 @pytest.mark.parametrize("shape", AXES, ids=str)
-def test_kl_soap_follows_the_paper(shape, scale):
+def test_kl_soap_follows_numpy(shape, scale):
     """Small gradients bring the eigenvalues down to their floor."""
     model = [(start, scale * gradients) for start, gradients in model_problem([shape], REFRESHED_STEPS)]
     settings = {"lr": 0.01, "betas": (0.8, 0.9)}
@@ -322,7 +322,7 @@ def test_kl_soap_gives_vectors_to_adamw():
 
 @pytest.mark.parametrize("settings", [{}, {"betas": (0.5, 0.9), "eps": 1e-3, "matrix_eps": 0.03}], ids=str)
 @pytest.mark.parametrize(("shape", "axes"), [*AXES.items(), ((9,), (0,)), ((12, 2), (0, 1)), ((30,), ())], ids=str)
-def test_shampoo_follows_the_paper(shape, axes, settings):
+def test_shampoo_follows_numpy(shape, axes, settings):
     model = model_problem([shape], REFRESHED_STEPS)
     theirs = transcribed_path(transcribed.shampoo, model, axes, FREQUENCY, **settings)
     ours = {"precondition_frequency": FREQUENCY, "max_preconditioner_dim": LIMIT}
@@ -351,7 +351,7 @@ def test_shampoo_follows_pytorch_optimizer_without_momentum():
 
 @pytest.mark.parametrize("settings", [{}, {"momentum": 0.8, "beta2": 0.7}], ids=str)
 @pytest.mark.parametrize("shape", [*MUON_SHAPES, (4, 3, 2, 2)], ids=str)
-def test_normuon_follows_the_paper(shape, settings):
+def test_normuon_follows_numpy(shape, settings):
     model = model_problem([shape], STEPS)
     assert_follows("normuon", settings, model, transcribed_path(transcribed.normuon, model, **settings), 1e-10)
 
@@ -454,7 +454,7 @@ ORACLES = {
     "soap": partial(test_soap_follows_pytorch_optimizer, [(7, 6)], False),
     "kl-soap": test_kl_soap_follows_pytorch_optimizer,
     "shampoo": test_shampoo_follows_pytorch_optimizer_without_momentum,
-    "normuon": partial(test_normuon_follows_the_paper, (50, 7), {}),
+    "normuon": partial(test_normuon_follows_numpy, (50, 7), {}),
     "mars": partial(test_mars_follows_pytorch_optimizer, {}, 1.0),
     "prodigy": partial(test_prodigy_follows_its_authors_package, {}),
     "adafactor": partial(test_adafactor_follows_torch, {}),

@@ -147,3 +147,8 @@ def test_every_optimizer_trains():
     assert [
         line["optimizer"] for line in found["ranking"] if line["score"] > 0.5 * found["baselines"]["constant"]
     ] == []
+
+
+def test_a_label_that_is_not_text_is_refused():
+    with pytest.raises(schuss.InputError, match=r'"a\\udcff" is not valid text'):
+        schuss.compare("wine", optimizers="a\udcff=adam", **QUICK)

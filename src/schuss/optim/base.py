@@ -125,9 +125,10 @@ class RuleOptimizer(torch.optim.Optimizer):
             raise RuntimeError("the model holds its evaluation weights; call optimizer.train() before training on")
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("Schuss counts steps on the CPU, so step() cannot be captured in a CUDA graph")
-        scheduled = [group for group in self.param_groups if group.get("schedule") and self.rule.schedule(group)]
-        if scheduled:
-            scheduled = [group for group in scheduled if scheduling.before_step(self, group)]
+        scheduled = []
+        for group in self.param_groups:
+            if group.get("schedule") and self.rule.schedule(group) and scheduling.before_step(self, group):
+                scheduled.append(group)
         self._fitting_plan().step()
         for group in scheduled:
             scheduling.after_step(group)

@@ -80,7 +80,7 @@ class Plan:
         try:
             return (
                 self.has_objects(self._objects(groups, state)) == 1
-                and _sizes(groups) == self._sizes
+                and (len(groups) == 1 or _sizes(groups) == self._sizes)
                 and all(map(GroupSettings.refresh, self.settings))
                 and preferred == self.preferred
                 and torch.get_num_threads() == self.threads

@@ -1,5 +1,6 @@
 """The optimizers that enter a comparison."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any, TypeAlias
 
 from schuss.compiler.tracing import RuleError, probe, trace
 from schuss.engines.third_party import ThirdParty
-from schuss.errors import InputError
+from schuss.errors import InputError, visible
 from schuss.rules.catalogue import CATALOGUE, THESIS_FAMILY, find, is_built_in
 from schuss.rules.rule import Rule
 from schuss.rules.spaces import setting_of, settings_at
@@ -78,6 +79,8 @@ def field_of(optimizers: Any) -> tuple[Entry, ...]:
         entries = [entry for item in items for entry in _entries(item)]
     field: dict[str, Entry] = {}
     for entry in entries:
+        if re.search(r"[\ud800-\udfff]", entry.label):  # what bytes that are no text become on the command line
+            raise InputError(f'the label "{visible(entry.label)}" is not valid text; give the optimizer another')
         if field.setdefault(entry.label, entry) != entry:
             raise InputError(f'the label "{entry.label}" is given to two optimizers; each needs its own')
     if not field:
