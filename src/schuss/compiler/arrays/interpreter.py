@@ -92,7 +92,7 @@ class Interpreter:
         if shape:
             axes = tuple(at - len(shape) for at, axis in enumerate(shape) if axis == ONE)
             return self.namespace.sum(x, axis=axes, keepdims=True)
-        return self.namespace.sum(x, axis=tuple(range(1, x.ndim))) if batch else self.namespace.sum(x)
+        return self.namespace.sum(x, axis=tuple(range(1, len(x.shape)))) if batch else self.namespace.sum(x)
 
     def meeting(self, operands: list[Any], shapes: list[Shape], rank: int) -> list[Any]:
         """Line a batch's scalars up with its arrays."""
@@ -101,13 +101,17 @@ class Interpreter:
             for each, shape in zip(operands, shapes, strict=True)
         ]
 
-    def _shaped(self, op: str, operands: list[Any], sizes: tuple[int, ...], batch: tuple[int, ...]) -> Any:
-        if op == "reshape":
-            return self.namespace.reshape(operands[0], (*batch, *sizes))
-        values = self.array(np.arange(max(sizes)).reshape(sizes) if op == "index" else operands[0])
+    def filled(self, value: Any, sizes: tuple[int, ...], batch: tuple[int, ...]) -> Any:
+        """Repeat a number, a batch's scalars or an array until it has these sizes."""
+        values = self.array(value)
         if batch and len(values.shape) == 1:
             values = self.namespace.reshape(values, (-1, *[1] * len(sizes)))
         return self.namespace.broadcast_to(values, (*batch, *sizes))
+
+    def _shaped(self, op: str, operands: list[Any], sizes: tuple[int, ...], batch: tuple[int, ...]) -> Any:
+        if op == "reshape":
+            return self.namespace.reshape(operands[0], (*batch, *sizes))
+        return self.filled(np.arange(max(sizes)).reshape(sizes) if op == "index" else operands[0], sizes, batch)
 
 
 NUMPY = Interpreter(np, np.asarray)
