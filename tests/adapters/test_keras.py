@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 os.environ.setdefault("KERAS_BACKEND", "jax")
 
 import keras
 import numpy as np
 import pytest
-from adapting import ELEMENTWISE, SETTINGS, STEPS, assert_like_torch, gradients, rate, starts
+from adapting import LAYER, RUNS, STEPS, UNUSUAL_ROUTES, rate
 
 import schuss
 
@@ -19,20 +20,25 @@ class Rate(keras.optimizers.schedules.LearningRateSchedule):
         return rate(keras.ops.cast(step, "float32"))
 
 
-@pytest.mark.parametrize("name", ELEMENTWISE)
-def test_keras_follows_the_torch_class(name):
-    optimizer, variables = (
-        schuss.keras.Optimizer(name, lr=Rate(), **SETTINGS),
-        [keras.Variable(0 * w) for w in starts()],
-    )
-    optimizer.build(variables)
-    for variable, start in zip(variables, starts(), strict=True):
+def empty_variable(weight):
+    layer, name = weight.path.rsplit("/", 1)
+    with keras.name_scope(layer.split("/")[-1]):
+        return keras.Variable(np.zeros(weight.shape, "f"), name=name)
+
+
+@pytest.mark.parametrize("run", RUNS, ids=str)
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+def test_keras_follows_the_torch_class(run):
+    routes = {"routes": {"kernel": True} if run.weights == LAYER else UNUSUAL_ROUTES} if run.matrices else {}
+    optimizer = schuss.keras.Optimizer(run.name, **{"lr": Rate()} | run.settings | routes)
+    optimizer.build(variables := list(map(empty_variable, run.weights)))
+    for variable, start in zip(variables, run.starts(), strict=True):
         variable.assign(start)
     for step in range(STEPS):
-        optimizer.apply(gradients(step), variables)
+        optimizer.apply(run.gradients(step), variables)
     with optimizer.evaluation():
         evaluated = [variable.numpy().copy() for variable in variables]
-    assert_like_torch(name, [variable.numpy() for variable in variables], evaluated)
+    run.assert_like_torch([variable.numpy() for variable in variables], evaluated)
 
 
 @pytest.mark.parametrize("name", ["lada-nadam", "schedule-free"])
@@ -107,6 +113,66 @@ def test_keras_options_and_exclusion_from_decay_work_as_in_its_adamw(options, co
     ours.exclude_from_weight_decay(model.weights[:1], ["bias"])
     theirs.exclude_from_weight_decay(twin.weights[:1], ["bias"])
     assert_same_training(model, twin, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("normuon", {"adamw_lr": 0.01, "routes": {"kernel": True}}), ("soap", {"precondition_frequency": 3})],
+)
+def test_compiled_steps_with_modifiers_are_the_eager_ones_also_after_loading(name, settings, tmp_path):
+    modifiers = {"clip": 0.5, "cautious": True, "ema_decay": 0.5, "schedule": schuss.Schedule(12, 0.25, 0.5)}
+
+    x, y = np.random.default_rng(0).normal(size=(2, 32, 3)).astype("f")  # so that gradients have full rank
+
+    def built(**compiling):
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, kernel_initializer="zeros")])
+        model.compile(schuss.keras.Optimizer(name, lr=0.05, **settings, **modifiers), "mse", **compiling)
+        return model
+
+    def trained(model, epochs):
+        model.fit(x, y, 8, epochs, 0, [schuss.keras.AveragedWeights()], shuffle=False)
+        return model
+
+    trained(built(jit_compile=keras.backend.backend() != "torch"), 1).save(tmp_path / "model.keras")
+    loaded = trained(keras.saving.load_model(tmp_path / "model.keras"), 2)
+    for ours, eager in zip(loaded.get_weights(), trained(built(run_eagerly=True), 3).get_weights(), strict=True):
+        np.testing.assert_allclose(ours, eager, atol=1e-3 * abs(eager).max())
+
+
+def test_a_models_routing_is_shown_overridden_and_saved(tmp_path):
+    x = keras.layers.Embedding(9, 4)(tokens := keras.Input((3,), dtype="int32"))
+    x = keras.layers.MultiHeadAttention(2, 3)(x, x)
+    x = keras.layers.GRU(4)(keras.layers.LayerNormalization((1, 2))(x))
+    model = keras.Sequential([keras.Model(tokens, x), keras.layers.Dense(1)], name="whole")
+    model.build((None, 3))
+
+    def hidden(optimizer):
+        return {"/".join(path.split("/")[-2:]): route for path, route in optimizer.routing() if route}
+
+    (optimizer := schuss.keras.Optimizer("muon")).build(model.trainable_variables)
+    usual = dict.fromkeys(["query/kernel", "key/kernel", "value/kernel"], "grouped")
+    usual |= dict.fromkeys(["attention_output/kernel", "gru_cell/kernel", "gru_cell/recurrent_kernel"], True)
+    assert hidden(optimizer) == usual
+
+    model.compile(schuss.keras.Optimizer("muon", routes={model.weights[-2].path: True, "gru": False}), "mse")
+    model.optimizer.build(model.trainable_variables)
+    assert list(hidden(model.optimizer).values()) == ["grouped"] * 3 + [True] * 2
+    model.save(tmp_path / "model.keras")
+    assert hidden(keras.saving.load_model(tmp_path / "model.keras").optimizer) == hidden(model.optimizer)
+
+    for routes, words in (({"qeury": False}, "matches none"), ({"query": "yes"}, "a route is one of")):
+        with pytest.raises(schuss.InputError, match=words):
+            schuss.keras.Optimizer("muon", routes=routes).build(model.trainable_variables)
+
+
+def test_a_file_of_an_earlier_release_goes_on():
+    """It holds `embedding_model` after one epoch of this optimizer."""
+    fit(loaded := keras.saving.load_model(Path(__file__).with_name("earlier.keras")), 1)
+    model = embedding_model(schuss.keras.Optimizer("schedule-free", lr=0.05, betas=(0.8, 0.9)))
+    model.set_weights([np.linspace(-1, 1, each.size).reshape(each.shape) for each in model.get_weights()])
+    fit(model, 2)
+    for ours, theirs in zip(loaded.get_weights(), model.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 @pytest.mark.parametrize("option", ["clipnorm", "global_clipnorm", "clipvalue", "loss_scale_factor"])
@@ -196,12 +262,12 @@ def test_state_may_be_the_weights_before_the_step():
 @pytest.mark.parametrize(
     ("name", "settings", "words"),
     [
-        ("muon", {}, "whole matrices"),
+        ("adam", {"routes": {}}, "takes no routes"),
         ("adam", {"lr": -1.0}, "lr must be"),
         ("adam", {"lr": 1, "learning_rate": 1}, "one"),
     ],
 )
-def test_a_matrix_rule_and_bad_settings_are_refused(name, settings, words):
+def test_bad_settings_are_refused(name, settings, words):
     with pytest.raises(schuss.InputError, match=words):
         schuss.keras.Optimizer(name, **settings)
 
@@ -216,7 +282,7 @@ import keras, numpy as np, schuss
 def trained(strategy):
     with strategy.scope():
         model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, kernel_initializer="ones")])
-        model.compile(schuss.keras.Optimizer("schedule-free", lr=0.1), "mse")
+        model.compile(schuss.keras.Optimizer("schedule-free", lr=0.1, clip=1.0), "mse")
     x = np.random.default_rng(0).normal(size=(32, 4)).astype("f")
     model.fit(x, x[:, 0], 8, 2, 0, [schuss.keras.AveragedWeights()], shuffle=False)
     return np.array(strategy.experimental_local_results(model.weights[0].value))

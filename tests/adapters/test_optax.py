@@ -7,20 +7,77 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from adapting import ELEMENTWISE, SETTINGS, STEPS, assert_like_torch, gradients, rate, starts
+from adapting import RUNS, STEPS, TRANSFORMER, UNUSUAL_ROUTES, USUAL, Run, rate
 
 import schuss
 from schuss.rules.catalogue import CATALOGUE
 
+starts, gradients = USUAL["sgd"].starts, USUAL["sgd"].gradients
 
-@pytest.mark.parametrize("name", ELEMENTWISE)
-def test_optax_follows_the_torch_class(name):
-    optimizer, params = schuss.optax.create(name, lr=rate, **SETTINGS), {"layer": starts()}
+
+@pytest.mark.parametrize("run", RUNS, ids=str)
+def test_optax_follows_the_torch_class(run):
+    def named(arrays):
+        return {weight.path: array for weight, array in zip(run.weights, arrays, strict=True)}
+
+    def routes(params):
+        return schuss.optax.default_routes(params) | UNUSUAL_ROUTES | {"top/kernel": False}
+
+    settings = {"lr": rate} | run.settings | ({"routes": routes} if run.weights == TRANSFORMER else {})
+    optimizer, params = schuss.optax.create(run.name, **settings), named(run.starts())
     state, update = optimizer.init(params), jax.jit(optimizer.update)
     for step in range(STEPS):
-        updates, state = update({"layer": gradients(step)}, state, params)
-        params = optax.apply_updates(params, updates)
-    assert_like_torch(name, params["layer"], optimizer.evaluation(state, params)["layer"])
+        updates, state = update(named(run.gradients(step)), state, params)
+        params = {path: w if updates[path] is None else w + updates[path] for path, w in params.items()}
+    evaluated = optimizer.evaluation(state, params)
+    run.assert_like_torch(params.values(), [evaluated[path] for path in params])
+
+
+def test_matrices_are_decomposed_together_and_only_when_it_is_due(monkeypatch):
+    calls = []
+
+    def counted(name, function):
+        def call(x):
+            jax.debug.callback(lambda: calls.append((name, x.shape)))
+            return function(x)
+
+        monkeypatch.setattr(jnp.linalg, name, call)
+
+    counted("qr", jnp.linalg.qr)
+    counted("eigh", jnp.linalg.eigh)
+    steps = np.random.default_rng(0).normal(size=(10, 3, 4, 4)).astype("f")
+    trained(schuss.optax.create("soap", precondition_frequency=4), list(steps[0]), map(list, steps))
+    jax.effects_barrier()
+    assert sorted(calls) == [("eigh", (3, 4, 4))] * 2 + [("qr", (3, 4, 4))] * 6  # for two axes, at steps 1, 5 and 9
+
+
+def test_products_keep_their_precision_where_the_default_is_lower():
+    optimizer, params = schuss.optax.create("muon"), jnp.ones((3, 4))
+    with jax.default_matmul_precision("bfloat16"):
+        text = jax.jit(optimizer.update).lower(params, optimizer.init(params), params).as_text()
+    assert text.count("dot_general") == text.count("precision = [HIGHEST, HIGHEST]") == 15
+
+
+def test_routes_follow_nested_names_and_serve_within_a_mask():
+    square = jnp.ones((4, 4))
+    params = {"Embed_0": {"embedding": square}, "tok_emb": {"weight": square}, "mlp": [{"kernel": square, "w": square}]}
+    routes = schuss.optax.default_routes(params)
+    assert jax.tree.leaves(routes) == [False, True, True, False]
+    state = optax.masked(schuss.optax.create("muon", routes=routes), routes).init(params)
+    assert state.inner_state.kept["mlp"][0]["w"].keys() == {"momentum_buffer"}
+    injected = optax.inject_hyperparams(schuss.optax.create)("muon", routes=schuss.optax.default_routes)
+    with pytest.raises(schuss.InputError, match="static_args"):
+        injected.init(params)
+
+
+def test_a_count_is_not_injected():
+    with pytest.raises(schuss.InputError, match=r"ns_steps cannot be an array.*static_args"):
+        optax.inject_hyperparams(schuss.optax.create)("muon", ns_steps=2).init(starts())
+    settings = {"lr": 0.1, "adamw_lr": 0.01, "ns_steps": 2, "clip": 1.0, "ema_decay": 0.5}
+    run = Run("muon", settings | {"schedule": schuss.Schedule(STEPS, decay=0.5)})
+    injected = optax.inject_hyperparams(schuss.optax.create, static_args="ns_steps")("muon", **run.settings)
+    params, state = trained(injected, starts(), map(gradients, range(STEPS)))
+    run.assert_like_torch(params, schuss.optax.create("muon", **run.settings).evaluation(state, params))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -45,16 +102,16 @@ def trained(optimizer, params, steps):
     return jax.lax.scan(step, (params, optimizer.init(params)), jax.tree.map(lambda *g: jnp.stack(g), *steps))[0]
 
 
-@pytest.mark.parametrize("name", ELEMENTWISE)
+@pytest.mark.parametrize("name", CATALOGUE)
 def test_injected_numbers_and_accumulated_gradients_give_the_same_steps(name):
     numbers = {key: value for key, value in CATALOGUE[name].defaults.items() if type(value) is float and key != "lr"}
     if name == "nesterov":
         del numbers["dampening"]  # it has none, so none can be injected
-    injected = optax.inject_hyperparams(schuss.optax.create)(name, learning_rate=rate, **numbers | SETTINGS)
+    injected = optax.inject_hyperparams(schuss.optax.create)(name, learning_rate=rate, **numbers | USUAL[name].settings)
     halves = [[g * share for g in gradients(step)] for step in range(STEPS) for share in (0.5, 1.5)]
     params, state = trained(optax.MultiSteps(injected, 2), starts(), halves)
     assert state.inner_opt_state.hyperparams.keys() == {"learning_rate", *numbers}
-    assert_like_torch(name, params, schuss.optax.create(name).evaluation(state, params))
+    USUAL[name].assert_like_torch(params, schuss.optax.create(name).evaluation(state, params))
 
 
 @pytest.mark.parametrize("nesterov", [False, True])
@@ -137,13 +194,13 @@ def test_the_first_state_and_the_weights_can_be_donated_together():
 @pytest.mark.parametrize(
     ("name", "settings", "words"),
     [
-        ("muon", {}, "whole matrices"),
+        ("adam", {"routes": True}, "takes no routes"),
         ("adam", {"lr": -1.0}, "lr must be"),
         ("adam", {"learning_rate": jnp.asarray(-1.0)}, "lr must be"),
         ("adam", {"lr": 0.1, "learning_rate": 0.1}, "give one"),
         ("adam", {"maximize": jnp.asarray(True)}, "static_args"),
     ],
 )
-def test_a_matrix_rule_and_bad_settings_are_refused(name, settings, words):
+def test_bad_settings_are_refused(name, settings, words):
     with pytest.raises(schuss.InputError, match=words):
         schuss.optax.create(name, **settings)
