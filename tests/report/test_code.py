@@ -5,6 +5,7 @@ import re
 
 os.environ.setdefault("KERAS_BACKEND", "jax")
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +17,7 @@ from torch import nn
 import schuss
 from schuss.engines import compiled
 from schuss.engines.training import VALIDATION_LOSS, Training
-from schuss.report.snippets import pytorch_line
+from schuss.report.snippets import keras_line, pytorch_line
 from schuss.rules.catalogue import CATALOGUE
 from schuss.study.selection import pick
 from schuss.tasks.networks import Dense
@@ -84,6 +85,8 @@ def split_of(name):
         ("diabetes", "adamw-ema", "fan-in", "Keras"),
         ("breast-cancer", "nesterov", "small-uniform", "Keras"),
         ("wine", "lp-adam", "he", "Keras"),
+        ("diabetes", "muon", "fan-in", "Keras"),
+        ("diabetes", "normuon", "glorot", "Keras"),
     ],
 )
 def test_every_kind_of_script_trains_like_the_study(source, optimizer, init, framework, capsys):
@@ -91,6 +94,20 @@ def test_every_kind_of_script_trains_like_the_study(source, optimizer, init, fra
     result = schuss.compare(source, optimizers=optimizer, **options)
     compared = [outcome.test_score for outcome in result.study.splits[0].tuned[0].outcomes]
     assert 0.75 * min(compared) < run(result.code[framework], capsys)[0] < 1.25 * max(compared)
+
+
+@pytest.mark.parametrize("name", ["muon", "normuon"])
+def test_the_keras_line_takes_the_steps_that_were_compared(everything, name):
+    standing = next(each for each in everything.verdict.ranking if each.contender.label == name)
+    data, layers = split_of("diabetes"), Dense((12, 9)).initial_weights(10, 1, 0)
+    compared = compiled.train(data, layers, CATALOGUE[name], standing.params, Training(5, 10_000), 0)
+    dense = [keras.layers.Dense(12, "relu"), keras.layers.Dense(9, "relu"), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input((10,)), *dense])
+    model.set_weights([array.T for layer in layers for array in layer])
+    exec(keras_line(standing.contender, standing.params), names := {"schuss": schuss})
+    model.compile(names["optimizer"], "mse")
+    losses = model.fit(*data.train, 10_000, 5, 0, validation_data=tuple(data.validation)).history["val_loss"]
+    np.testing.assert_allclose(losses, compared.history[:, VALIDATION_LOSS], rtol=1e-4)
 
 
 def run(script, capsys):

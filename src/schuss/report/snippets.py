@@ -26,7 +26,7 @@ def pytorch_line(contender: Contender, params: Mapping[str, Any]) -> str:
 
 
 def keras_line(contender: Contender, params: Mapping[str, Any]) -> str | None:
-    if contender.module or contender.matrices:
+    if contender.module:
         return None
     rule = f'"{contender.name}"' if contender.class_name else _identifier(contender.name)
     return _call("schuss.keras.Optimizer", rule, _printed(params))
