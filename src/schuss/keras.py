@@ -34,6 +34,15 @@ _TRAINING_WEIGHTS, _UNDECAYED = "training_weights_", "undecayed"  # saved beside
 _DECIDED = "decided_routes"
 
 
+def _outside_torch_compile(method: Any) -> Any:
+    """`torch.compile` would compile the interpreter anew for each operation, instead of the step."""
+    if keras.backend.backend() != "torch":
+        return method
+    import torch
+
+    return torch.compiler.disable(method)
+
+
 @dataclass(frozen=True)
 class _SetAside:
     """The training weights by their variables' positions, while the model holds the evaluation weights."""
@@ -109,6 +118,7 @@ class Optimizer(keras.optimizers.Optimizer):
         """Each variable's path and route, once the optimizer is built. Empty unless the rule has hidden matrices."""
         return list(zip(map(_path, self._trainable_variables), self._router.decided, strict=False))
 
+    @_outside_torch_compile
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
         if keras.backend.backend() == "tensorflow":
             import tensorflow as tf
@@ -128,7 +138,7 @@ class Optimizer(keras.optimizers.Optimizer):
         if keras.backend.backend() == "tensorflow":
             pairs = self._all_reduce_sum_gradients(pairs)  # under tf.distribute, every replica takes the same step
         gradients = {self._get_variable_index(variable): gradient for gradient, variable in pairs}
-        changed = self._rule.scheduled({"lr": learning_rate}, self.iterations)
+        changed = self._rule.scheduled({"lr": ops.convert_to_tensor(learning_rate)}, self.iterations)
         has_shared = any(view.trace.shared for view in self._views)
         begun = ops.any(ops.stack([_value(each) for each in self._started]) > 0) if has_shared else None
         tensors = {}

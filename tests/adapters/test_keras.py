@@ -167,7 +167,9 @@ def test_a_models_routing_is_shown_overridden_and_saved(tmp_path):
 
 def test_a_file_of_an_earlier_release_goes_on():
     """It holds `embedding_model` after one epoch of this optimizer."""
-    fit(loaded := keras.saving.load_model(Path(__file__).with_name("earlier.keras")), 1)
+    loaded = keras.saving.load_model(Path(__file__).with_name("earlier.keras"))
+    loaded.jit_compile = False  # it was saved on JAX, and `torch.compile` is slow
+    fit(loaded, 1)
     model = embedding_model(schuss.keras.Optimizer("schedule-free", lr=0.05, betas=(0.8, 0.9)))
     model.set_weights([np.linspace(-1, 1, each.size).reshape(each.shape) for each in model.get_weights()])
     fit(model, 2)
