@@ -97,8 +97,8 @@ def test_every_kind_of_script_trains_like_the_study(source, optimizer, init, fra
 
 
 @pytest.mark.parametrize("name", ["muon", "normuon"])
-def test_the_keras_line_takes_the_steps_that_were_compared(everything, name):
-    standing = next(each for each in everything.verdict.ranking if each.contender.label == name)
+def test_the_keras_line_takes_the_steps_that_were_compared(name):
+    standing = schuss.compare("diabetes", optimizers=name, trials=1, splits=2, epochs=2, jobs=1).verdict.ranking[0]
     data, layers = split_of("diabetes"), Dense((12, 9)).initial_weights(10, 1, 0)
     compared = compiled.train(data, layers, CATALOGUE[name], standing.params, Training(5, 10_000), 0)
     dense = [keras.layers.Dense(12, "relu"), keras.layers.Dense(9, "relu"), keras.layers.Dense(1)]
@@ -106,7 +106,8 @@ def test_the_keras_line_takes_the_steps_that_were_compared(everything, name):
     model.set_weights([array.T for layer in layers for array in layer])
     exec(keras_line(standing.contender, standing.params), names := {"schuss": schuss})
     model.compile(names["optimizer"], "mse")
-    losses = model.fit(*data.train, 10_000, 5, 0, validation_data=tuple(data.validation)).history["val_loss"]
+    validation = data.validation.x, data.validation.y
+    losses = model.fit(data.train.x, data.train.y, 10_000, 5, 0, validation_data=validation).history["val_loss"]
     np.testing.assert_allclose(losses, compared.history[:, VALIDATION_LOSS], rtol=1e-4)
 
 
