@@ -20,6 +20,7 @@ def large_step(name="adam"):
     weight.grad = torch.ones_like(weight)
     optimizer = schuss.optim.create(name, [weight], lr=0.5)
     optimizer.step()
+    optimizer.step()  # SOAP's first only finds its bases
     assert optimizer.backends[weight] == "fused" and weight.min() == weight.max() < 0
 """
 
@@ -77,7 +78,7 @@ def test_later_processes_load_the_kernel_and_none_needs_a_compiler_or_numba_s_th
     first = run(code, **environment)
     files = sorted(tmp_path.rglob("*.nb?"))
     second = run(code, "schuss.optim, torch", **environment)
-    assert first.count("data saved") == second.count("data loaded") == 4
+    assert first.count("data saved") == second.count("data loaded") == 5
     assert sorted(tmp_path.rglob("*.nb?")) == files
 
 

@@ -69,7 +69,12 @@ def weights_after_steps(entries, device="cpu"):
 
 
 def test_tensor_code_in_a_stack_follows_the_kernels(monkeypatch):
-    entries = [(find(name), {"lr": lr}) for name in CATALOGUE for lr in (1e-3, 1e-2)]
+    # A repeated batch is diagonal in SOAP's first basis, and the usual eps would magnify the rounding beside that.
+    entries = [
+        (find(name), {"lr": lr} | {"eps": 1e-3} if "soap" in name else {"lr": lr})
+        for name in CATALOGUE
+        for lr in (1e-3, 1e-2)
+    ]
     expected = weights_after_steps(entries)
     monkeypatch.setattr(updates, "kernels_for", lambda device: "plain")
     torch.testing.assert_close(weights_after_steps(entries), expected, rtol=1e-4, atol=1e-5)

@@ -329,7 +329,10 @@ def stacked(runner, runs):
 def test_every_rule_stacks():
     runner = runner_for(classifier(), device="cpu")
     objective, batch = runner.plan.workload.build(0, torch.device("cpu")), (X, Y)
-    stack = Stack(objective, [(find(name), {"lr": lr}) for name in CATALOGUE for lr in (1e-3, 2e-3)])
+    starts = {"prodigy": {"d0": 1.0}}  # its rate multiplies d
+    stack = Stack(
+        objective, [(find(name), {"lr": lr, **starts.get(name, {})}) for name in CATALOGUE for lr in (1e-3, 2e-3)]
+    )
     first, *_, last = (stack.step(batch, 1.0, False, False).loss for _ in range(4))
     assert (last <= first).all()
     assert (last[1::2] <= last[::2]).all()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from schuss.compiler.arrays.library import library_call
+from schuss.compiler.arrays.library import is_coarse, is_large, library_call
 from schuss.compiler.arrays.pytorch import TensorStep, is_ordinary
 from schuss.compiler.backend import Backend, Target
 from schuss.compiler.llvm.jobs import launcher_of
@@ -16,13 +16,12 @@ from schuss.compiler.llvm.step import LLVMStep
 from schuss.compiler.lowering import Lowered, branching, lower
 from schuss.compiler.triton import step as triton
 from schuss.errors import InputError
-from schuss.kernels.lanes import IS_X86, has_bfloat16_products
+from schuss.kernels.lanes import IS_X86
 from schuss.rules.modifiers import CLIPPING
 
 BackendName = Literal["fused", "compiled", "plain"]
 
 _LAUNCH = launcher_of(torch._C.__file__)
-_LARGE_PRODUCT = 2**23  # multiplications
 
 
 def backend_for(target: Target, preferred: BackendName | None = None) -> BackendName:
@@ -111,12 +110,9 @@ def _on_the_cpu(targets: Sequence[Target]) -> Backend:
 
 def _lowered_for_the_cpu(target: Target) -> Lowered:
     """Schuss's own products are the fastest in float32 on x86. PyTorch's take large ones in bfloat16, and elsewhere."""
-    program, lengths = target.program, target.lengths.values()
-    if program.is_flat or np.prod([*lengths, min(lengths)]) <= _LARGE_PRODUCT:
-        return lower(program)
-    ops = {node.op for node in program.nodes}
-    coarse = "coarse" in ops and program.precision == "float32" and has_bfloat16_products()
-    return lower(program, True, coarse) if "matmul" in ops and (coarse or not IS_X86) else lower(program)
+    if "matmul" in target.program.ops and is_large(target) and (is_coarse(target) or not IS_X86):
+        return lower(target.program, True, is_coarse(target))
+    return lower(target.program)
 
 
 _BACKENDS: dict[BackendName, Any] = {"fused": _on_the_cpu, "compiled": triton.TritonStep, "plain": TensorStep}

@@ -104,10 +104,6 @@ class Lowered:
         return sorted({place for each in passes for _, place in (*each.stores, *each.sums) if place.kind == "cell"})
 
     @cached_property
-    def decomposes(self) -> bool:
-        return any(node.op in DECOMPOSITIONS for node in self.program.nodes)
-
-    @cached_property
     def keeps_buffers(self) -> bool:
         """Whether a round reads a buffer that an earlier one wrote, so that no other tensor may use it in between."""
         for stages in (stages for branch in self.branches for stages in branch.rounds):

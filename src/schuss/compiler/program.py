@@ -63,7 +63,11 @@ class Program:
     @cached_property
     def is_elementwise(self) -> bool:
         """Whether it treats each weight alone, so that tensors may be joined or cut."""
-        return self.is_flat and not any(node.op in ("sum", "length", "model_sum") for node in self.nodes)
+        return self.is_flat and self.ops.isdisjoint(("sum", "length", "model_sum"))
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        return frozenset(node.op for node in self.nodes)
 
     @cached_property
     def host(self) -> frozenset[int]:

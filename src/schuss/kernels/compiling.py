@@ -146,9 +146,10 @@ class _Files(caching.IndexDataCacheFile):
 
     def save(self, key: Any, data: Any) -> None:
         content = self._dump(data)
-        with suppress(OSError), self._open_for_write(self._path(key)) as file:  # the disk may be full
-            file.write(self._checksum(content) + b" " + content)
-        caching._cache_log("[cache] data saved to %s", self._path(key))
+        with suppress(OSError):  # the disk may be full
+            with self._open_for_write(self._path(key)) as file:
+                file.write(self._checksum(content) + b" " + content)
+            caching._cache_log("[cache] data saved to %s", self._path(key))
 
     def _path(self, key: Any) -> Path:
         digest = sha256(repr((key, numba.__version__)).encode()).hexdigest()[:12]

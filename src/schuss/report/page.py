@@ -18,7 +18,7 @@ from schuss.study.verdict import Verdict
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Each comes again with another dash.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-DASHES = ("", "8,3", "2,2", "8,3,2,3", "14,4", "4,6", "14,3,2,3,2,3", "1,5")
+DASHES = ("", "8,3", "2,2", "8,3,2,3", "14,4", "4,6", "14,3,2,3,2,3", "1,5", "8,3,8,3,2,3", "20,3,6,3")
 _SHOWN = 4
 
 

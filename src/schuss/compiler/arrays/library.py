@@ -1,5 +1,6 @@
 """PyTorch's matrix routines on batches: for the tensor code, and between the passes of the compiled back ends."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,13 +8,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from schuss.compiler.backend import Target
 from schuss.compiler.lowering import Call, Place
 from schuss.compiler.table import Column, Table, columns
-from schuss.kernels.lanes import BYTES
+from schuss.kernels.lanes import BYTES, has_bfloat16_products
 from schuss.rules.shapes import ONE, Shape, size_of
 from schuss.rules.values import SYMMETRIC
 
 _BAND = 256
+_LARGE_PRODUCT = 2**23  # multiplications
+
+
+def is_large(target: Target) -> bool:
+    return math.prod(target.lengths.values()) * min(target.lengths.values()) > _LARGE_PRODUCT
+
+
+def is_coarse(target: Target) -> bool:
+    """Whether what follows from `ops.coarse` is computed in bfloat16, on every back end."""
+    if target.program.precision != "float32" or "coarse" not in target.program.ops:
+        return False
+    return target.weight.is_cuda or (target.weight.is_cpu and has_bfloat16_products() and is_large(target))
 
 
 def decomposed(op: str, x: Tensor) -> Tensor:
@@ -64,8 +78,9 @@ def _compute(call: Call, result: Tensor, operands: list[Tensor]) -> Tensor:
     if label != SYMMETRIC or side < 2 * _BAND or not a.is_cpu:  # only a CPU is slow enough for the symmetry to pay
         return torch.bmm(a, b, out=result)
     band = max(_BAND, side // 4)
-    for top in range(0, side, band):
-        block = a[:, top : top + band] @ b[..., top:]
-        result[:, top : top + band, top:] = block
-        result[:, top + band :, top : top + band] = block[..., band:].mT
+    for left, right, own in zip(a, b, result, strict=True):  # a batched product would first copy its sliced operands
+        for top in range(0, side, band):
+            block = left[top : top + band] @ right[:, top:]
+            own[top : top + band, top:] = block
+            own[top + band :, top : top + band] = block[:, band:].T
     return result

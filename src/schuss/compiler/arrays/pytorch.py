@@ -15,11 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from schuss.compiler.arrays.interpreter import NUMPY, Interpreter, leaves
-from schuss.compiler.arrays.library import decomposed
+from schuss.compiler.arrays.library import decomposed, is_coarse
 from schuss.compiler.backend import ABSENT, Backend, Target
 from schuss.compiler.lowering import branching
 from schuss.compiler.program import WEIGHT, Program
-from schuss.kernels.lanes import has_bfloat16_products
 from schuss.rules.shapes import Shape, size_of
 
 _LARGEST_BATCH = 2**21  # elements
@@ -121,7 +120,7 @@ class _Batch:
         self.count, self.device = sum(self.counts), targets[0].weight.device
         self.batch = (self.count,) if self.count > 1 else ()
         self.as_they_lie = not self.batch and program.is_flat
-        self.interpreter = _interpreter(program.dtype, program.precision, self.device)
+        self.interpreter = _interpreter(program.dtype, program.precision, self.device, is_coarse(targets[0]))
 
     def compute(self, totals: dict[int, Tensor], wanted: list[int]) -> list[Any]:
         program, known = self.program, {at: total.expand(self.batch) for at, total in totals.items()}
@@ -217,11 +216,8 @@ class _TensorInterpreter(Interpreter):
 
 
 @cache
-def _interpreter(dtype: str, precision: str, device: torch.device) -> Interpreter:
+def _interpreter(dtype: str, precision: str, device: torch.device, coarse: bool) -> Interpreter:
     stored, working = getattr(torch, dtype), getattr(torch, precision)
-    is_coarse = working == torch.float32 and (
-        device.type == "cuda" or (device.type == "cpu" and has_bfloat16_products())
-    )
 
     def array(x: Any) -> Tensor:
         return x.to(working) if torch.is_tensor(x) else torch.tensor(x, dtype=working, device=device)
@@ -242,7 +238,7 @@ def _interpreter(dtype: str, precision: str, device: torch.device) -> Interprete
         minimum=partial(_extreme, torch.minimum, "max"),
         where=where,
         narrow=lambda x: x.to(stored).to(working),
-        coarse=lambda x: x.bfloat16() if is_coarse else x,
+        coarse=lambda x: x.bfloat16() if coarse else x,
         matmul=lambda a, b: a @ b if a.dtype == b.dtype else array(a) @ array(b),
         qr=partial(decomposed, "qr"),
         eigh=partial(decomposed, "eigh"),

@@ -20,6 +20,7 @@ from schuss.compiler.llvm.entries import entries
 from schuss.compiler.llvm.jobs import Job, KernelCall, Launch, launch_in_new_threads
 from schuss.compiler.llvm.listing import CALL, Listing
 from schuss.compiler.lowering import Call, Lowered, Pass, lower
+from schuss.compiler.program import DECOMPOSITIONS
 from schuss.compiler.table import Column, Table
 from schuss.kernels.blas import one_blas_thread
 from schuss.kernels.compiling import c_function, once
@@ -81,7 +82,9 @@ class LLVMStep(Backend):
         self.threads, self._launch, self._library = threads, launch, library
         self.listings = table.for_each_size(Listing)
         self._first, self._stride = address(table.words), table.words.strides[0]
-        self._decomposes = any(each.decomposes and not each.library for each in {row.lowered for row in table.rows})
+        self._decomposes = any(
+            each.program.ops & DECOMPOSITIONS and not each.library for each in {row.lowered for row in table.rows}
+        )
         table.words[:, Column.BLOCKS] = [listing.blocks for listing in self.listings]
 
         self._shares, self.totals = np.zeros((len(table.rows), self.sums)), np.zeros(self.sums)
@@ -133,8 +136,14 @@ class LLVMStep(Backend):
         sizes = {at: self._lay_out([at]) if table.rows[at].lowered.buffers else listings[at].work for at in own}
         left, whole, divided = sum(listings[at].cost for at in own), list[int](), list[int]()
         for at in own:
-            stages = len(entries(table.rows[at].lowered)) / len(table.rows[at].lowered.branches)
-            is_unfair = not whole and listings[at].cost > max(left / self.threads / 2, _THREAD * stages)
+            lowered = table.rows[at].lowered
+            # Between stages, threads wait for each other, and buffers move from one's cache to another's.
+            worth = (
+                len(listings[at].entries)
+                / len(lowered.branches)
+                * (_PART / 2 if "matmul" in lowered.program.ops else _THREAD)
+            )
+            is_unfair = not whole and listings[at].cost > max(left / self.threads / 2, worth)
             if self.threads > 1 and (is_unfair or sizes[at] > MOST_SCRATCH / self.threads):
                 divided.append(at)
                 left -= listings[at].cost

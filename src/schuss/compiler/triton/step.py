@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from schuss.compiler.arrays.library import library_call
+from schuss.compiler.arrays.library import is_coarse, library_call
 from schuss.compiler.backend import Backend, Target
 from schuss.compiler.llvm.jobs import Job, KernelCall, launch_in_new_threads
 from schuss.compiler.llvm.listing import Listing
@@ -47,7 +47,7 @@ class TritonStep(Backend):
     def __init__(self, targets: Sequence[Target]) -> None:
         super().__init__(targets)
         device = targets[0].weight.device
-        lowered = [lower(each.program, True, each.program.precision == "float32") for each in targets]
+        lowered = [lower(each.program, True, is_coarse(each)) for each in targets]
         self.table = table = Table(targets, lowered, self.sums)
         self._host = torch.from_numpy(table.memory)
         self._words = torch.zeros_like(self._host, device=device)
