@@ -125,6 +125,12 @@ def test_the_other_weights_rate_follows_a_scheduler(name):
     assert_equal(ours, theirs)
 
 
+def test_the_other_weights_rate_survives_a_checkpoint():
+    (weights, optimizer), (others, resumed) = build("muon", lr=0.02, adamw_lr=3e-4), build("muon")
+    resumed.load_state_dict(optimizer.state_dict())
+    assert_equal(take_steps(others, resumed, 2), take_steps(weights, optimizer, 2))
+
+
 def normed():
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(4, 4), parametrizations.weight_norm(nn.Linear(4, 4)), nn.Linear(4, 4))

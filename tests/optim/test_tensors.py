@@ -66,6 +66,19 @@ def test_the_number_of_threads_changes_nothing(name, threads):
     assert_equal(run(1), run(3))
 
 
+@pytest.mark.parametrize("name", ["soap", "kl-soap", "shampoo", "normuon", "adafactor", "prodigy"])
+def test_threads_that_divide_a_matrix_change_nothing(name, threads):
+    def run(count):
+        threads(count)
+        often = {"precondition_frequency": 2} if "precondition_frequency" in find(name).settings else {}
+        weights, optimizer = build(name, [(500, 330), (330, 500), (60, 70), (90,)], torch.float64, clip=1.0, **often)
+        take_steps(weights, optimizer, 4)
+        assert (len(optimizer._plan._steps[()].jobs) > 3) == (count > 1)
+        return snapshot(optimizer)
+
+    assert_equal(run(1), run(5))
+
+
 LAYOUTS = {
     "contiguous": lambda x: x.contiguous(),
     "transposed": lambda x: x.transpose(0, 1).contiguous().transpose(0, 1),

@@ -45,6 +45,14 @@ def test_plain_values_in_the_state_are_kept(name):
     assert (copy.deepcopy(optimizer).state["epochs"], optimizer.state[weights[0]]["note"]) == (3, "first")
 
 
+def test_a_plain_value_does_not_make_an_average():
+    weights, optimizer = build("adamw-ema")
+    optimizer.state[weights[0]]["note"] = "frozen"
+    take_steps(weights[1:], optimizer, 1)
+    with optimizer.evaluation(nn.Module()):
+        assert_equal(weights[0], parameters()[0])
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.mark.parametrize("flatten", [False, True])
 def test_a_distributed_checkpoint_resumes(name, flatten, tmp_path):

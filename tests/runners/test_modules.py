@@ -375,6 +375,22 @@ def test_a_class_of_schuss_s_that_enters_as_another_library_s_is_routed_as_usual
     assert ours.validation_loss == theirs.validation_loss
 
 
+def test_a_stack_takes_gradients_that_have_no_memory():
+    class Signs(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.signs, self.body = nn.Parameter(torch.ones(6)), mlp()
+
+        def forward(self, x):
+            return self.body(x * torch.sgn(self.signs))
+
+    objective = runner_for(classifier(model=Signs), device="cpu").plan.workload.build(0, torch.device("cpu"))
+    stack = Stack(objective, [(find("adam"), {})] * 2)
+    first, last = (stack.step((X, Y), 1.0, False, False).loss for _ in range(2))
+    assert (last < first).all()
+    assert (stack.checkpoint(0)["model.signs"] == 1).all()
+
+
 def test_convolutions_and_batch_norm_stack():
     runner = runner_for(classifier(model=cnn, train=(IMAGES, Y)), device="cpu")
     runs = [run_of("momentum", lr) for lr in (0.01, 0.03)]

@@ -73,6 +73,7 @@ class RuleOptimizer(torch.optim.Optimizer):
         super().add_param_group(param_group)
         added = [param_group]
         if OTHER_RATE in self.rule.rates and param_group[OTHER_RATE] is not None:
+            self._origin = self._origin or checkpoints.Origin(dict.fromkeys(param_group["params"], ""))
             self.param_groups[-1:] = added = self._by_rate(param_group)
         for group in filter(self.rule.schedule, added):
             scheduling.start(group, self.param_groups)

@@ -41,19 +41,17 @@ class Plan:
         """
         self.settings, known = [GroupSettings(rule, group) for group in groups], set(known)
         owners = {p: settings for settings in self.settings for p in settings.group["params"]}  # a repeat counts once
-        planned = [
-            p.numel() > 0 and ((starts and p.grad is not None) or p in known or bool(state.get(p))) for p in owners
-        ]
+        begun = {p for p, settings in owners.items() if _has_stepped(p, state.get(p), settings)}
+        planned = [p.numel() > 0 and ((starts and p.grad is not None) or p in known or p in begun) for p in owners]
         self.parameters = list(compress(owners, planned))
         self.idle = [p for p, is_planned in zip(owners, planned, strict=True) if not is_planned]
         self.traces = [view_of(parameter, owners[parameter]).trace for parameter in self.parameters]
         _check_memory(self.parameters)
 
         # These keep the memory alive, so that an equal address still means the same memory.
-        started = [bool(state.get(p)) for p in self.parameters]
         self.targets = [track(p, state[p], owners[p]) for p in self.parameters]
         self.shared = {name for each in set(self.traces) for name in each.shared}
-        self._share(started)
+        self._share([p in begun for p in self.parameters])
         self.backends = [backend_for(target, preferred) for target in self.targets]
         if preferred != "plain":
             _announce_slow_paths(
@@ -166,6 +164,11 @@ class Plan:
         """Of the parameters that the last step updated."""
         together = compress(zip(self.parameters, self.backends, strict=True), self.gradients.addresses != ABSENT)
         return dict(together) | {self.parameters[at]: backend for at, backend in self.apart.items()}
+
+
+def _has_stepped(parameter: Tensor, state: dict[str, Any] | None, settings: GroupSettings) -> bool:
+    """Users may keep values of their own in the state."""
+    return bool(state and state.keys() & view_of(parameter, settings).trace.step.state.keys())
 
 
 def _sizes(groups: Sequence[dict[str, Any]]) -> list[int]:

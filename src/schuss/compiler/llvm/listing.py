@@ -50,8 +50,8 @@ class Listing:
         self.costs, totals = list(map(self._cost, self.entries)), [float(CALL)] * len(lowered.branches)
         for entry, cost in zip(self.entries[1:], self.costs[1:], strict=True):
             totals[entry.branch] += cost
-        self.cost = min(totals)
-        """Of the cheapest branch, which is the usual one."""
+        self.cost = 0.9 * min(totals) + 0.1 * max(totals)
+        """Of an average step, in which the dearest branch is rare."""
 
     def sizes(self) -> list[int]:
         """The addresses of the words that hold sizes. An elementwise program's tensor shrinks if they do."""

@@ -158,7 +158,7 @@ class LLVMStep(Backend):
         turns += [[([at], sizes[at])] for at in whole if table.rows[at].lowered.keeps_buffers]
         self._thread_bytes = whole_lines(max((sizes[at] for at in whole), default=0))
         self.scratch = table.allot(
-            turns, self._thread_bytes * min(self.threads, len(whole)), partial(aligned, dtype=np.uint8)
+            turns, self._thread_bytes * min(self.threads, len(table.rows)), partial(aligned, dtype=np.uint8)
         )
         return whole, batches
 

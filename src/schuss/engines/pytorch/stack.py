@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
 
+from schuss.compiler.dispatch import lies_flat
 from schuss.engines.pytorch.graphs import Graphs
 from schuss.engines.pytorch.loop import Step, statistics_of
 from schuss.engines.pytorch.objective import Checkpoint, Objective
@@ -86,7 +87,7 @@ class Stack:
         weights = [weight.detach().requires_grad_() for weight in self._weights]
         loss, hits, _ = self._forward(weights, batch, observed)
         gradients = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
-        return loss.detach(), hits.detach(), [gradient.contiguous() for gradient in gradients]
+        return loss.detach(), hits.detach(), list(map(_readable, gradients))
 
     def _assess(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         return self._forward(self._evaluated, batch, True)
@@ -99,6 +100,13 @@ class Stack:
 
         # With one seed, the runs would draw the same dropout masks alone too.
         return vmap(one, randomness="same")(self._tensors(weights))
+
+
+def _readable(gradient: Tensor) -> Tensor:
+    """Kernels read a gradient by its address, and autograd's zeros have none."""
+    if gradient.is_contiguous() and lies_flat(gradient):
+        return gradient
+    return torch.empty_like(gradient, memory_format=torch.contiguous_format).copy_(gradient)
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
