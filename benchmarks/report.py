@@ -1,4 +1,4 @@
-"""The report of all 47 optimizers: rebuilding it, its size, and opening it in Chromium.
+"""The report of all optimizers: rebuilding it, its size, and opening it in Chromium.
 
 python benchmarks/report.py
 """

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from schuss.kernels.lanes import has_bfloat16_products
 from schuss.kernels.matrices import linked
 from schuss.kernels.memory import address
 
@@ -55,3 +56,18 @@ def test_a_symmetric_product_in_ranges_of_rows(side, stride, rows_at_once, dtype
         assert np.isnan(c[np.tril_indices(side, -64)]).all()
         linked("mirror", dtype).ctypes(address(c), side)
         np.testing.assert_array_equal(c, a @ b)
+
+
+@pytest.mark.skipif(not has_bfloat16_products(), reason="needs AVX-512's bfloat16")
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (9, 17, 3), (67, 193, 129), (65, 1100, 2002)])
+def test_a_product_of_pairs_is_that_of_the_operands_in_bfloat16(m, n, k, dtype):
+    random, half = np.random.default_rng(0), (k + 1) // 2
+    a, b = (random.integers(-9, 10, shape).astype("float32") for shape in [(m, k), (k, n)])
+    left, right, c = (np.full(shape, np.nan, "float32") for shape in [(m, half), (half, n), (m, n)])
+    a_off, b_off = a * np.float32(1.001), b * np.float32(0.999)  # bfloat16 rounds these back
+    linked("pair", "float32").ctypes(address(left), address(a_off), m, k, half)
+    linked("pair", "float32").ctypes(address(right), address(b_off), 1, k * n, half * n)
+    linked("paired_matmul", "float32").ctypes(
+        address(c), address(left), half, 1, address(right), n, m, n, half, 0, 0, 0
+    )
+    np.testing.assert_array_equal(c, a.astype(dtype) @ b.astype(dtype))

@@ -6,6 +6,7 @@ from gpus import kernels_device, needs_gpu
 from optimizing import SHAPES, assert_equal, assert_same_moves, build, give_gradients, parameters, take_steps
 
 import schuss
+from schuss.compiler import dispatch
 from schuss.compiler.lowering import Pass, lower
 from schuss.compiler.tracing import trace
 from schuss.compiler.triton import step as triton_step
@@ -131,9 +132,11 @@ def test_another_device_takes_plain_tensor_code(name):
     assert all(value.is_meta or not value.ndim for value in optimizer.state[weight].values())
 
 
-@pytest.mark.parametrize("shape", [(700, 530), (520, 600), (130, 800)])
-@pytest.mark.parametrize("backend", ["fused", "plain"])
-def test_large_matrices_take_torch_s_products_and_follow_the_singular_values(shape, backend):
+@pytest.mark.parametrize("shape", [(700, 530), (521, 601), (130, 800), (801, 131)])
+@pytest.mark.parametrize(("backend", "matrix_unit"), [("fused", False), ("fused", True), ("plain", False)])
+def test_large_matrices_follow_the_singular_values(shape, backend, matrix_unit, monkeypatch):
+    monkeypatch.setattr(dispatch, "has_matrix_unit", lambda: matrix_unit)
+    monkeypatch.setattr(dispatch, "IS_X86", not matrix_unit)
     (weights, optimizer), exact = build("muon", [shape], backend=backend), parameters([shape], torch.float64)
     take_steps(weights, optimizer, 1)
     u, s, vt = torch.linalg.svd(weights[0].grad.double(), full_matrices=False)

@@ -16,7 +16,7 @@ from schuss.compiler.llvm.step import LLVMStep
 from schuss.compiler.lowering import Lowered, branching, lower
 from schuss.compiler.triton import step as triton
 from schuss.errors import InputError
-from schuss.kernels.lanes import IS_X86
+from schuss.kernels.lanes import IS_X86, has_matrix_unit
 from schuss.rules.modifiers import CLIPPING
 
 BackendName = Literal["fused", "compiled", "plain"]
@@ -109,10 +109,12 @@ def _on_the_cpu(targets: Sequence[Target]) -> Backend:
 
 
 def _lowered_for_the_cpu(target: Target) -> Lowered:
-    """Schuss's own products are the fastest in float32 on x86. PyTorch's take large ones in bfloat16, and elsewhere."""
-    if "matmul" in target.program.ops and is_large(target) and (is_coarse(target) or not IS_X86):
-        return lower(target.program, True, is_coarse(target))
-    return lower(target.program)
+    """Schuss's own products are the faster, since they use symmetry, unless a matrix unit takes large ones."""
+    is_coarse_product = is_coarse(target)
+    has_unit = has_matrix_unit() and (is_coarse_product or not IS_X86)
+    if has_unit and "matmul" in target.program.ops and is_large(target):
+        return lower(target.program, True, is_coarse_product)
+    return lower(target.program, False, True) if is_coarse_product else lower(target.program)
 
 
 _BACKENDS: dict[BackendName, Any] = {"fused": _on_the_cpu, "compiled": triton.TritonStep, "plain": TensorStep}

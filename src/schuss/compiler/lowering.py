@@ -59,6 +59,8 @@ class Call(NamedTuple):
     node: Node
     operands: tuple[Operand, ...]
     target: Place
+    coarse: bool
+    """Whether a product may round its operands to bfloat16."""
 
 
 Stage = Pass | Call
@@ -90,7 +92,6 @@ class Branching(NamedTuple):
 class Lowered:
     program: Program
     library: bool
-    coarse: bool
     head: Pass
     branches: tuple[Branch, ...]
     buffers: tuple[Buffer, ...]
@@ -127,7 +128,7 @@ def lower(program: Program, library: bool = False, coarse: bool = False) -> Lowe
     Args:
         library: Whether the calls go to a library of batched arrays, which also takes the sums over axes. It reads
             only buffers, and any of them transposed.
-        coarse: Whether what follows from `ops.coarse` is kept in bfloat16.
+        coarse: Whether products that follow from `ops.coarse` are in bfloat16. A library's buffers then are too.
     """
     plan, buffers = branching(program), list[Buffer]()
     branches = tuple(
@@ -138,7 +139,7 @@ def lower(program: Program, library: bool = False, coarse: bool = False) -> Lowe
     counters = [(program.results[name], Place("state", name)) for name in program.counters]
     reads = {at: Place("state", str(node.label)) for at, node in enumerate(program.nodes) if node.op == "state"}
     head = Pass(SCALAR, reads, (*((int(cell.key), cell) for cell in sorted(cells)), *counters))
-    return Lowered(program, library, coarse, head, branches, tuple(buffers))
+    return Lowered(program, library, head, branches, tuple(buffers))
 
 
 @cache
@@ -322,7 +323,7 @@ class _Scheduler:
         )
         self.jobs.remove(_Job(at))
         self.lying[at] = Place("buffer", at)
-        return Call(self.nodes[at], operands, self.lying[at])
+        return Call(self.nodes[at], operands, self.lying[at], at in self.coarse)
 
     def _pass(self, shape: Shape, jobs: set[_Job]) -> Pass:
         reads = {
@@ -428,7 +429,8 @@ class _Scheduler:
             for own in (place for place in _written(stage) if place.kind == "buffer"):
                 node = self.nodes[int(own.key)]
                 kind = Buffer(
-                    tuple(factors(node.shape)), "bfloat16" if own.key in self.coarse else self.program.precision
+                    tuple(factors(node.shape)),
+                    "bfloat16" if self.library and own.key in self.coarse else self.program.precision,
                 )
                 # A pass reads each element before it writes it, so it may overwrite what it is the last to read.
                 in_place = isinstance(stage, Pass) and node.op != "sum"
@@ -449,8 +451,7 @@ def _moved(stage: Stage, places: Mapping[Place, Place]) -> Stage:
         return places.get(place, place)
 
     if isinstance(stage, Call):
-        return Call(
-            stage.node, tuple(each._replace(place=moved(each.place)) for each in stage.operands), moved(stage.target)
-        )
+        operands = tuple(each._replace(place=moved(each.place)) for each in stage.operands)
+        return stage._replace(operands=operands, target=moved(stage.target))
     stores, sums = (tuple((at, moved(place)) for at, place in each) for each in (stage.stores, stage.sums))
     return Pass(stage.shape, {at: moved(place) for at, place in stage.reads.items()}, stores, sums)

@@ -42,6 +42,11 @@ def has_bfloat16_products() -> bool:
     return "+avx512bf16" in _features()
 
 
+def has_matrix_unit() -> bool:
+    """Whether the processor may have a unit for whole products, like Intel's AMX. Only libraries use it."""
+    return not IS_X86 or "+amx-bf16" in _features()
+
+
 def has_multiply_add() -> bool:
     """Whether a·b + c is known to be rounded only once."""
     return "+fma" in _features()
@@ -125,7 +130,7 @@ class Lanes:
         function.linkage = "internal"
         function.attributes.add(inlining)
         builder = ir.IRBuilder(function.append_basic_block())
-        yield Lanes(builder, self.precision, self.count), function.args
+        yield type(self)(builder, self.precision, self.count), function.args
         builder.ret_void()
 
     def of(self, element: ir.Type) -> ir.Type:

@@ -8,6 +8,7 @@ from numba import types
 
 from schuss.kernels.compiling import machine_function, once
 from schuss.kernels.lanes import Lanes, call
+from schuss.kernels.pairs import write_pair, write_paired_product
 from schuss.kernels.product import Product, write_dots, write_product
 from schuss.kernels.transposition import write_mirror, write_transpose
 
@@ -17,6 +18,7 @@ _ROUTINES = {
     "transpose": (5, write_transpose),
     "mirror": (2, write_mirror),
 }
+_IN_BFLOAT16 = {"pair": (5, write_pair), "paired_matmul": (len(Product._fields), write_paired_product)}
 
 
 def symbol(routine: str, precision: str) -> str:
@@ -50,7 +52,7 @@ def link(precision: str) -> None:
 @once
 def linked(routine: str, precision: str) -> Any:
     """One routine. `ctypes` calls it from Python."""
-    arity, write = _ROUTINES[routine]
+    arity, write = (_ROUTINES | _IN_BFLOAT16)[routine]
     name = symbol(routine, precision)
     function = machine_function(name, arity, lambda builder, args: write(Lanes.filling(builder, precision), args))
     binding.add_symbol(name, function.address)

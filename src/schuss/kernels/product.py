@@ -235,7 +235,7 @@ def _write_tile(
             place = pointer(builder, a_column, lanes.element, builder.mul(offset, p.a_row_stride))
             a = lanes.splat(builder.load(place))
             for total, vector in zip(totals, b, strict=True):
-                builder.store(lanes.intrinsic("fmuladd", a, vector, builder.load(total)), total)
+                builder.store(lanes.multiply_add(a, vector, builder.load(total)), total)
 
     gated = builder.and_(cgutils.is_not_null(builder, p.gate), builder.icmp_signed("==", end, p.k))
     with builder.if_then(gated), builder.if_else(builder.icmp_signed("==", p.gate, p.c)) as (by_itself, by_another):

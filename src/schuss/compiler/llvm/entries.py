@@ -87,7 +87,7 @@ class Entry(NamedTuple):
     def is_divisible(self) -> bool:
         if isinstance(self.kernel, Loop):
             return self.kernel.rank > 0
-        return self.kernel is not None and self.kernel.op in ("matmul", "transpose")
+        return self.kernel is not None and self.kernel.op in ("matmul", "paired_matmul", "transpose")
 
 
 @cache
@@ -124,9 +124,9 @@ def _described(lowered: Lowered, program: Program, stage: Stage) -> list[tuple[L
     if op == "transpose":
         return [routine(op, sizes, *places)]
     terms: Word = [stage.operands[1].shape[:1]]
-    strides = [1, sizes[0]] if stage.operands[0].transposed else [terms, 1]
-    product = routine(op, [*sizes, terms, *strides, int(label == SYMMETRIC)], *places)
-    return [product, *[routine("mirror", sizes, stage.target)] * (label == SYMMETRIC)]
+    words = [*sizes, terms, int(stage.operands[0].transposed), int(label == SYMMETRIC)]
+    products = [routine(each, words, *places) for each in (("pair", "paired_matmul") if stage.coarse else (op,))]
+    return [*products, *[routine("mirror", sizes, stage.target)] * (label == SYMMETRIC)]
 
 
 def _has(shape: Shape, axis: int) -> bool:

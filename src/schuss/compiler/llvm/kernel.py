@@ -79,10 +79,23 @@ def _write_call(given: Arguments, routine: Routine) -> None:
         source, height = advanced(operands[0], top, rows), builder.sub(bottom, top)
         matrices.write_call(lanes, op, [advanced(target, top), columns, source, height, rows])
     else:
+        (a, b), terms, is_symmetric = operands, given.word(2), given.word(4)
+        is_transposed = cgutils.is_not_null(builder, given.word(3))
+        if op != "matmul":  # the operands' copies in pairs lie in the work memory
+            half = builder.lshr(builder.add(terms, I64(1)), I64(1))
+            copies = given.work(), advanced(given.work(), rows, half)
+            if op == "pair":
+                lines, each = (builder.select(is_transposed, *pair) for pair in ((I64(1), rows), (rows, I64(1))))
+                for copy, source, count, width in ((copies[0], a, lines, each), (copies[1], b, I64(1), columns)):
+                    matrices.write_call(
+                        lanes, op, [copy, source, count, builder.mul(terms, width), builder.mul(half, width)]
+                    )
+                return
+            (a, b), terms = copies, half
         top, bottom = given.part(rows, _ROWS, given.start, given.stop)
-        terms, down, across, is_symmetric = map(given.word, range(2, 6))
+        down, across = (builder.select(is_transposed, *pair) for pair in ((I64(1), terms), (rows, I64(1))))
+        c, height = advanced(target, top, columns), builder.sub(bottom, top)
         upper = builder.mul(is_symmetric, builder.add(top, I64(1)))
-        c, a, height = advanced(target, top, columns), advanced(operands[0], top, down), builder.sub(bottom, top)
         with builder.if_then(builder.icmp_signed("<", top, bottom)):
-            product = Product(c, a, down, across, operands[1], columns, height, columns, terms, upper=upper)
+            product = Product(c, advanced(a, top, down), down, across, b, columns, height, columns, terms, upper=upper)
             matrices.write_call(lanes, op, product)

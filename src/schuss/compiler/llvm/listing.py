@@ -66,6 +66,8 @@ class Listing:
                 * self.blocks
                 * sum(size_of(program.nodes[at].shape, self._lengths) for at in partial_sums(stage, program))
             )
+        if entry.kernel and stage.coarse:
+            return BYTES[program.precision] * sum(size_of(each.shape, self._lengths) for each in stage.operands)
         if entry.kernel is None or stage.node.op not in DECOMPOSITIONS:
             return 0
         return (
@@ -77,7 +79,7 @@ class Listing:
         stage, kernel = entry.stage, entry.kernel
         if isinstance(kernel, Loop) and isinstance(stage, Pass):
             return size_of(stage.shape, self._lengths) * (1 + sum(is_series(each.op) for each in kernel.operations))
-        if not isinstance(stage, Call) or (kernel and kernel[0] == "mirror"):
+        if not isinstance(stage, Call) or (kernel and kernel[0] in ("mirror", "pair")):
             return 0
         op, args, shape, label = stage.node
         terms = size_of(self._lowered.program.nodes[args[0]].shape[-1:], self._lengths)

@@ -28,7 +28,7 @@ from schuss.kernels.machine import doubles, integers
 from schuss.kernels.memory import address, aligned, whole_lines
 from schuss.rules.values import SYMMETRIC
 
-MOST_SCRATCH = 2**27
+MOST_SCRATCH = 2**29
 """Bytes, unless a single tensor needs more."""
 _LIBRARY_BATCH = 2**24  # bytes; a larger batch would only leave the cache
 
