@@ -115,6 +115,13 @@ def test_scratch_memory_does_not_grow_with_the_model_s_depth(name, threads):
         torch.set_num_threads(before)
 
 
+@pytest.mark.parametrize("shape", [(2, 500_000), (500_000, 2), (1000, 1000)])
+def test_partial_sums_need_no_more_than_a_few_rows_and_columns(shape):
+    weights, optimizer = build("adafactor", [shape])
+    take_steps(weights, optimizer, 1)
+    assert optimizer._plan._steps[()].scratch.nbytes < 16 * sum(shape) + weights[0].nbytes / 4
+
+
 def test_a_tight_limit_on_scratch_memory_changes_nothing(monkeypatch):
     def run():
         return take_steps(*build("soap", [(150, 70)] * 4, precondition_frequency=2), 4)

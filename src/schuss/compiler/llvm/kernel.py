@@ -24,7 +24,7 @@ from schuss.kernels.compiling import machine_function, once
 from schuss.kernels.lanes import BYTES, I64, Lanes, counting
 from schuss.kernels.product import Product
 
-_ROWS = 64  # of a product or a transpose, in a block at least
+_ROWS = 64  # the grain of a product or a transpose
 
 
 @once

@@ -44,7 +44,9 @@ class Listing:
         kernels = (kernel_for(entry.kernel).address if entry.kernel else 0 for entry in self.entries)
         self._memory[: 2 * len(self.entries)] = [word for pair in zip(kernels, starts, strict=False) for word in pair]
 
-        self.blocks = min(_MOST_BLOCKS, 2 ** max(0, (math.prod(lengths.values()) // _BLOCK).bit_length() - 1))
+        # Each block has partial sums of its own, which must stay small beside the tensor.
+        least = max(_BLOCK, 16 * max(map(self._partial_sums, self.entries)))
+        self.blocks = min(_MOST_BLOCKS, 2 ** max(0, (math.prod(lengths.values()) // least).bit_length() - 1))
         self.work = max(map(self._work, self.entries))
         """The bytes that the most demanding entry needs at `Column.WORK`."""
         self.costs, totals = list(map(self._cost, self.entries)), [float(CALL)] * len(lowered.branches)
@@ -58,14 +60,15 @@ class Listing:
         first = self.address + 16 * len(self.entries)
         return [first + 8 * at for at, word in enumerate(self._words) if not isinstance(word, int)]
 
+    def _partial_sums(self, entry: Entry) -> int:
+        program, stage = self._lowered.program, entry.stage
+        sums = partial_sums(stage, program) if isinstance(stage, Pass) else []
+        return sum(size_of(program.nodes[at].shape, self._lengths) for at in sums)
+
     def _work(self, entry: Entry) -> int:
         stage, program = entry.stage, self._lowered.program
         if isinstance(stage, Pass):
-            return (
-                8
-                * self.blocks
-                * sum(size_of(program.nodes[at].shape, self._lengths) for at in partial_sums(stage, program))
-            )
+            return 8 * self.blocks * self._partial_sums(entry)
         if entry.kernel and stage.coarse:
             return BYTES[program.precision] * sum(size_of(each.shape, self._lengths) for each in stage.operands)
         if entry.kernel is None or stage.node.op not in DECOMPOSITIONS:

@@ -14,8 +14,7 @@ from schuss.compiler.llvm.entries import Loop, Moves, Operation, Slot, Sum
 from schuss.compiler.table import Column
 from schuss.kernels.lanes import DOUBLE, I32, I64, Lanes, counting, least, pointer
 
-_ELEMENTS = 256  # in a block at least, so that few vectors are partly filled
-_ROWS = 16  # in a block at least, so that the blocks' partial sums are small beside the tensor
+_ELEMENTS = 256  # the grain of a single loop, so that few vectors are partly filled
 
 
 @dataclass(frozen=True)
@@ -52,11 +51,12 @@ class Arguments:
         return self.builder.add(self.work(), reduce(self.builder.mul, (before, self.field(Column.BLOCKS), I64(8))))
 
     def part(self, extent: ir.Value, grain: int, start: ir.Value, stop: ir.Value) -> list[ir.Value]:
-        """Where some blocks begin and end along an extent."""
+        """Where some blocks begin and end along an extent: at multiples of the grain, so a block may be empty."""
         builder, blocks = self.builder, self.field(Column.BLOCKS)
-        each = builder.udiv(builder.add(extent, builder.sub(blocks, I64(1))), blocks)
-        each = builder.and_(builder.add(each, I64(grain - 1)), I64(-grain))
-        return [least(builder, builder.mul(block, each), extent) for block in (start, stop)]
+        edges = (
+            builder.add(builder.udiv(builder.mul(block, extent), blocks), I64(grain - 1)) for block in (start, stop)
+        )
+        return [least(builder, builder.and_(edge, I64(-grain)), extent) for edge in edges]
 
     def scalar(self, operation: Operation) -> ir.Value:
         """One that has no arguments, in float64."""
@@ -100,7 +100,7 @@ class Loops:
         self.addresses = {slot: given.address(slot) for slot in slots if isinstance(slot, Slot)}
 
     def write(self) -> None:
-        given, builder, grain = self.given, self.builder, _ELEMENTS if self.loop.rank == 1 else _ROWS
+        given, builder, grain = self.given, self.builder, _ELEMENTS if self.loop.rank == 1 else 1
         if not self.loop.sums:
             top, bottom = given.part(self.extents[0], grain, given.start, given.stop)
             self._nest(top, bottom, {})

@@ -232,7 +232,7 @@ class LLVMStep(Backend):
             if isinstance(entry.stage, Pass):
                 share = min(share, _PART)
             elif entry.stage.node.label == SYMMETRIC:  # its upper rows are longer
-                share /= 4
+                share /= 2
             count = (
                 1 if cost <= share or not entry.is_divisible else math.ceil(cost / share / self.threads) * self.threads
             )
