@@ -17,7 +17,7 @@ def plain_step_seconds(path, target):
     import torch
     from torch import nn
 
-    from schuss.tasks.tables import draw_split, encode, load_table
+    from schuss.data.tables import draw_split, encode, load_table
 
     table = load_table(path, target=target)
     data = encode(table, draw_split(table, 0, 0))

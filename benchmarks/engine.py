@@ -21,11 +21,11 @@ import numpy as np
 import optax
 import torch
 
+from schuss.data.tables import Encoded, Part
 from schuss.engines import compiled
+from schuss.engines.networks import Dense
 from schuss.engines.training import Training
 from schuss.rules.catalogue import find
-from schuss.tasks.networks import Dense
-from schuss.tasks.tables import Encoded, Part
 
 # widths, batch size, steps in an epoch, epochs, the peers' stack sizes, the target
 USUAL = [

@@ -18,8 +18,9 @@ from torch.nn.functional import cross_entropy
 import schuss
 from schuss.engines.training import Training
 from schuss.rules.catalogue import find
-from schuss.study.runners import runner_for
-from schuss.study.runs import Run
+from schuss.study.executors import devices_for
+from schuss.tasks.loading import workload_for
+from schuss.tasks.runs import Run
 
 FUSED_ADAM = ("fused Adam", partial(torch.optim.Adam, fused=True))
 PEERS = {
@@ -75,12 +76,13 @@ def runs(targets):
     """The plain loop has its data on the GPU and never validates. Schuss's time includes setting up and validating."""
     for name, (count, target) in RUNS.items():
         (make, _, batch_size, epoch, *_), (x, y) = MODELS[name], data(name)
-        runner = runner_for(schuss.Task(make, cross_entropy, (x, y), test=(x[:8], y[:8])), device="cuda")
+        workload = workload_for(schuss.Task(make, cross_entropy, (x, y), test=(x[:8], y[:8])), device="cuda")
         training, taken = Training(EPOCHS, batch_size), []
         every = [Run(find("adam"), (("lr", 1e-3 + 1e-5 * i),), 0, 0, False, training) for i in range(count)]
 
-        def ours(runner=runner, every=every, taken=taken):
-            outcomes = [outcome for group in runner.groups(every, 1) for outcome in runner.run(group)]
+        def ours(workload=workload, every=every, taken=taken):
+            groups = workload.groups(every, devices_for(workload, "cuda")[1])
+            outcomes = [outcome for group in groups for outcome in workload.train(group, "cuda")]
             assert not any(outcome.diverged for outcome in outcomes)
             taken[:] = [outcome.steps for outcome in outcomes]
 

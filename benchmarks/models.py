@@ -1,4 +1,4 @@
-"""Training steps per second of PyTorch models on all cores: Schuss's runners against plain PyTorch loops.
+"""Training steps per second of PyTorch models on all cores: Schuss's workloads against plain PyTorch loops.
 
 The plain loops have their data in memory as floats, count with the better of PyTorch's default and fused Adam, and
 are never validated. Each run is one epoch. Schuss's time includes shuffling, validating, and setting each run up.
@@ -7,7 +7,7 @@ Starting worker processes is left out on both sides. Name models on the command 
 
 import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 
 from targets import CORES, Targets, fastest
@@ -17,12 +17,14 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from schuss import Task
+from schuss.engines.pytorch.image_networks import cifar10_cnn
 from schuss.engines.training import Training
 from schuss.rules.catalogue import find
-from schuss.study.runners import runner_for
-from schuss.study.runs import Run
-from schuss.tasks import Task
-from schuss.tasks.images.convolutions import cifar10_cnn
+from schuss.study.executors import local_executor
+from schuss.study.jobs import Job
+from schuss.tasks.loading import workload_for
+from schuss.tasks.runs import Run
 
 
 class Reader(nn.Module):
@@ -81,13 +83,13 @@ def plain_run(name, fused, threads):
 def compare(name, targets, processes):
     make, _, batch_size, steps, count, loop_a_core, target = MODELS[name]
     x, y = data(name)
-    runner = runner_for(Task(make, cross_entropy, (x, y), test=(x[:8], y[:8])), device="cpu")
+    workload = workload_for(Task(make, cross_entropy, (x, y), test=(x[:8], y[:8])), device="cpu")
     training, taken = Training(1, batch_size), []
     runs = [Run(find("adam"), (("lr", 1e-3 + 1e-5 * i),), i % CORES, 0, False, training) for i in range(count)]
 
     def schuss():
-        with ThreadPoolExecutor(runner.concurrency(CORES)) as pool:
-            outcomes = [outcome for group in pool.map(runner.run, runner.groups(runs, CORES)) for outcome in group]
+        jobs = [Job("train", group[0].split, tuple(group)) for group in workload.groups(runs, executor.device)]
+        outcomes = [outcome for done in executor.finish(jobs) for outcome in done.value]
         taken[:] = [outcome.steps for outcome in outcomes]
         assert not any(outcome.diverged for outcome in outcomes)
 
@@ -96,7 +98,7 @@ def compare(name, targets, processes):
             return lambda: list(processes.map(plain_run, *zip(*[(name, fused, 1)] * count, strict=True)))
         return lambda: [plain_run(name, fused, CORES) for _ in range(count)]
 
-    with runner.session():
+    with local_executor(workload, CORES, "cpu") as executor:
         times = fastest({"Schuss": schuss, "default Adam": plain(None), "fused Adam": plain(True)}, rounds=3)
     times["Schuss"] *= count * steps / sum(taken)  # a stratified split can be a few rows off
     print(f"{name}: " + "; ".join(f"{who} {time / count / steps * 1e6:.0f} µs a step" for who, time in times.items()))

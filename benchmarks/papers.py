@@ -29,9 +29,9 @@ from schuss.papers.fatima import protocol, rows
 from schuss.papers.fatima.defaults import KERAS
 from schuss.papers.laboratory import Options, laboratory, to_the_end
 from schuss.papers.printed import printed
-from schuss.study.runners.choosing import given_split_runner
-from schuss.study.runs import Run
-from schuss.tasks.images.catalogue import BATCH_SIZE
+from schuss.tasks.image_catalogue import BATCH_SIZE
+from schuss.tasks.loading import given_split_workload
+from schuss.tasks.runs import Run
 
 KERAS_EPOCHS, NUMPY_STEPS, SEEDS = 10, 5000, 20
 
@@ -59,14 +59,14 @@ def scratch_laboratory():
         yield opened
 
 
-def titanic_runner():
+def titanic_workload():
     table = rows.table_for(None, None)
-    return given_split_runner(table, rows.encoded(table), protocol.NETWORK)
+    return given_split_workload(table, rows.encoded(table), protocol.NETWORK)
 
 
 def seven_runs():
     with scratch_laboratory() as opened:
-        protocol.train(opened, titanic_runner(), 1, protocol.EPOCHS)
+        protocol.train(opened, titanic_workload(), 1, protocol.EPOCHS)
 
 
 def fatima(targets):
@@ -147,11 +147,11 @@ def cost(_):
     names = ("adam", "lp-adam", "lada-adam")
     for key in "HJLO":
         experiment, times = EXPERIMENTS[key], {name: [] for name in names}
-        runner, entrants = experiment.runner("cpu"), choice_of(names).entrants(experiment, tune=False)
+        workload, entrants = experiment.workload("cpu"), choice_of(names).entrants(experiment, tune=False)
         for entrant in entrants * 5:
-            [outcome] = runner.run([Run(entrant.rule, entrant.whole_point, 0, 0, False, to_the_end(1, BATCH_SIZE))])
+            [outcome] = workload.train([Run(entrant.rule, entrant.whole_point, 0, 0, False, to_the_end(1, BATCH_SIZE))])
             times[entrant.name].append(outcome.seconds / outcome.steps)
-        adam, flops = min(times["adam"]), runner.cost.flops_per_row * BATCH_SIZE
+        adam, flops = min(times["adam"]), workload.cost.flops_per_row * BATCH_SIZE
         ratios = ", ".join(f"{name} {min(times[name]) / adam:.2f}x" for name in names[1:])
         print(f"{key}: Adam takes {adam * 1e6:,.0f} µs a step ({flops / adam / 1e9:.0f} GFLOP/s); {ratios}")
 
@@ -161,10 +161,10 @@ def dropout(_):
     import torch
 
     experiment = EXPERIMENTS["N"]
-    runner, training = experiment.runner("cpu"), to_the_end(experiment.length.epochs, BATCH_SIZE)
+    workload, training = experiment.workload("cpu"), to_the_end(experiment.length.epochs, BATCH_SIZE)
     with mock.patch.object(torch.nn.Dropout, "train", lambda layer, mode: layer):
         for entrant in choice_of("handbrake,exp-adam").entrants(experiment, tune=False):
-            curves = runner.run([Run(entrant.rule, entrant.whole_point, 0, 0, True, training)])[0].curves
+            curves = workload.train([Run(entrant.rule, entrant.whole_point, 0, 0, True, training)])[0].curves
             accuracy, cost = 100 * curves.validation_accuracy.max(), curves.validation_loss.min()
             print(f"N, {entrant.name}, with dropout on: best test accuracy {accuracy:.2f}%, lowest cost {cost:.4f}")
 
@@ -182,13 +182,13 @@ def misses(_):
         for key, name, change in (("A", "nesterov", {"lr": 0.0012}), ("E", "lp-rmsprop", {"p": 3.0, "p_limit": 3.0})):
             experiment = EXPERIMENTS[key]
             [entrant], (runs, epochs) = choice_of(name).entrants(experiment, tune=False), experiment.length
-            with opened.bench(experiment.runner(None)) as bench:
+            with opened.bench(experiment.workload(None)) as bench:
                 point = (*entrant.whole_point, *change.items())
                 [found] = bench.finish([bench.runs(entrant.rule, point, to_the_end(epochs, 4), runs, observed=False)])
             print(f"{key}, {name} with {change}: {np.mean([outcome.steps for outcome in found]):.0f} steps")
 
         def finals(name):
-            courses = protocol.train(opened, titanic_runner(), SEEDS, protocol.EPOCHS)[name][1]
+            courses = protocol.train(opened, titanic_workload(), SEEDS, protocol.EPOCHS)[name][1]
             return np.column_stack([courses.values[each][:, -1] for each in protocol.ACCURACIES])
 
         paper = printed("fatima", "titanic", "titanic")

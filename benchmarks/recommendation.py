@@ -21,10 +21,10 @@ from targets import CORES, Targets
 import numpy as np
 
 import schuss
+from schuss.data.tables import draw_split, encode, load_table
 from schuss.rules.catalogue import find
 from schuss.study.field import DEFAULT_FIELD
-from schuss.study.metrics import METRICS
-from schuss.tasks.tables import draw_split, encode, load_table
+from schuss.tasks.metrics import METRICS
 
 AGAINST_OPTUNA = (
     "titanic_kaggle_train.csv",

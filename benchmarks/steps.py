@@ -158,6 +158,7 @@ def compare(model, names, targets):
 FIRST_STEPS = """
 import time, torch, {module}
 weights = [torch.randn(shape, requires_grad=True) for shape in {shapes}]
+{setup}
 print("ready", flush=True)
 started = time.perf_counter()
 optimizer = {module}.{call}
@@ -170,7 +171,9 @@ print(time.perf_counter() - started, flush=True)
 
 def first_steps(module, call, shapes, steps, limit=None):
     """Their seconds in a new process, with nothing cached, or None if they take longer than `limit`."""
-    code = FIRST_STEPS.format(module=module, call=call, shapes=shapes, steps=steps)
+    # Inductor fails on HeavyBall's KL-SOAP if it fuses loops into products.
+    setup = "import torch._inductor.config as c; c.epilogue_fusion = False" * ("KLSOAP" in call)
+    code = FIRST_STEPS.format(module=module, call=call, shapes=shapes, steps=steps, setup=setup)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         caches = dict.fromkeys(("NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME", "TMPDIR"), cache)
         line = [sys.executable, "-c", code]

@@ -24,7 +24,7 @@ from table_shapes import write
 
 import schuss
 from schuss.study.budget import Plan
-from schuss.study.ledger import Ledger
+from schuss.study.cache import RunCache
 from schuss.study.store import Store
 
 TITANIC = "titanic_kaggle_train.csv"
@@ -51,7 +51,7 @@ def overheads(targets):
 
     compare("iris", trials=1, splits=2)
     methods = {name: counted(getattr(Store, name)) for name in ("fact", "save_fact", "outcome", "curves", "save")}
-    with mock.patch.multiple(Store, **methods), mock.patch.object(Ledger, "_key", counted(Ledger._key)):
+    with mock.patch.multiple(Store, **methods), mock.patch.object(RunCache, "_key", counted(RunCache._key)):
         started = time.perf_counter()
         compare(*source(TITANIC))
         whole = time.perf_counter() - started

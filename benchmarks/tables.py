@@ -18,7 +18,7 @@ from targets import command, run_parts, seconds
 import pandas as pd
 from table_shapes import SHAPES, write
 
-from schuss.tasks.tables import baseline_outputs, draw_split, encode, load_table
+from schuss.data.tables import baseline_outputs, draw_split, encode, load_table
 
 AWKWARD = ("wide", "many classes", "many categories")
 scratch = cache(tempfile.TemporaryDirectory)

@@ -30,12 +30,12 @@ def seconds(work):
     return time.perf_counter() - started
 
 
-def fastest(contenders, rounds=5):
+def fastest(candidates, rounds=5):
     """The shortest time of each function. They take turns, so that a busy spell hits all alike."""
-    for work in contenders.values():
+    for work in candidates.values():
         work()
-    times = [{name: seconds(work) for name, work in contenders.items()} for _ in range(rounds)]
-    return {name: min(each[name] for each in times) for name in contenders}
+    times = [{name: seconds(work) for name, work in candidates.items()} for _ in range(rounds)]
+    return {name: min(each[name] for each in times) for name in candidates}
 
 
 def command(*arguments, folder=None, **environment):

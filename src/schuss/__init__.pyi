@@ -6,6 +6,7 @@ from . import optim as optim
 from . import papers as papers
 from . import transformers as transformers
 from .api import compare as compare
+from .data.tables.preprocessor import Preprocessor as Preprocessor
 from .engines.third_party import ThirdParty as ThirdParty
 from .errors import InputError as InputError
 from .preparation import prepare as prepare
@@ -16,5 +17,4 @@ from .rules.definition import rule as rule
 from .rules.histories import History as History
 from .rules.schedule import Schedule as Schedule
 from .rules.spaces import Range as Range
-from .tasks.tables.preprocessor import Preprocessor as Preprocessor
 from .tasks.task import Task as Task

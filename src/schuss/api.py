@@ -2,33 +2,37 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, replace
-from hashlib import sha256
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 
+from schuss.data.tables.names import counted
+from schuss.engines.third_party import ThirdParty
 from schuss.errors import InputError
 from schuss.options import optional_number, whole_number
 from schuss.report import words
 from schuss.report.console import progress_bar, speaker
 from schuss.report.files import publish, write_report
 from schuss.result import Result
-from schuss.study.about import About
-from schuss.study.budget import RACE_SHARE, Plan, Wishes, expected_seconds, plan_for
-from schuss.study.comparison import measure
-from schuss.study.execution import Executor, local_executor
-from schuss.study.field import digest_of, field_of
-from schuss.study.ledger import Ledger
-from schuss.study.runners import Runner, runner_for
-from schuss.study.runs import Run
-from schuss.study.store import study_folder, usual_folder
-from schuss.tasks.process import settings_kept
-from schuss.tasks.tables.names import counted
+from schuss.study.budget import RACE_SHARE, Options, Plan, expected_seconds, plan_for, timed_seconds
+from schuss.study.cache import RunCache
+from schuss.study.comparison import measure, pilot_job
+from schuss.study.executors import Executor, local_executor
+from schuss.study.field import Entry, digest_of, field_of
+from schuss.study.folders import comparison_folder
+from schuss.study.jobs import Done
+from schuss.study.store import usual_folder
+from schuss.study.workers import spare_processes
+from schuss.tasks.loading import is_own_code, workload_for
+from schuss.tasks.protocol import Comparable, Pilot
+from schuss.tasks.runs import Run
+from schuss.user_code.process import settings_kept
 
 
 @settings_kept
@@ -41,11 +45,13 @@ def compare(
     splits: int | None = None,
     seeds: int | None = None,
     epochs: int | None = None,
+    steps: int | None = None,
     batch_size: int | None = None,
     minutes: float | None = None,
     hidden: Any = None,
     init: str | None = None,
     metric: str | None = None,
+    split_by: str | None = None,
     seed: int = 0,
     jobs: int | None = None,
     device: str | None = None,
@@ -59,7 +65,8 @@ def compare(
     On an expensive task, those of `splits`, `seeds`, `epochs` and `batch_size` that are not given are scaled to fit.
 
     Args:
-        source: A table (a path, a DataFrame, a tuple (X, y)), a `Task`, "file.py:name", or a built-in task's name.
+        source: A table (a path, a DataFrame, a tuple (X, y)), a `Task`, a function `train(run)`, "file.py:name" of
+            one of those two, or a built-in task's name.
         target: A table's column to predict.
         optimizers: Names from `schuss list`, `LABEL=NAME`, the groups "default", "thesis" and "all", your own rules,
             and optimizer classes or `ThirdParty` entries: one, several, or a mapping from labels.
@@ -67,14 +74,16 @@ def compare(
         splits: How often the rows are divided anew and the whole search is repeated (10).
         seeds: Fresh runs of each best setting, which are scored on the test rows (3).
         epochs: The most that a run trains (200). It stops earlier when the validation loss stops falling.
+        steps: In place of `epochs`, the exact length of a run. A schedule is then searched too.
         batch_size: Rows in a step.
         minutes: The time that the plan aims at, for 14 optimizers on two cores; `inf` for the full protocol.
         hidden: The widths of a dense network's hidden layers, as (64, 64) or "64,64".
         init: A dense network's initial weights: "fan-in", "glorot", "he" or "small-uniform".
         metric: The test score: "log_loss", "accuracy" or "auc" for classes, else "mse" or "mae".
+        split_by: "random" or "blocks", for a `Task`'s rows; by default blocks if neighbours depend on each other.
         seed: The same seed gives the same result.
         jobs: How many runs go at once; by default one for each core. It never changes the result.
-        device: Where a PyTorch model trains; by default on the GPU if there is one.
+        device: Where a PyTorch model trains; by default on all the GPUs that there are.
         scheduler: A Dask scheduler's address, or a Dask `Client`, whose workers carry out the runs.
         out: The study's folder; by default one in `schuss-studies`. A study that is there already is resumed.
         progress: Whether to print the plan and draw a progress bar, on standard error.
@@ -89,36 +98,80 @@ def compare(
     counts = {"trials": trials, "splits": splits, "seeds": seeds, "epochs": epochs, "batch_size": batch_size}
     if minutes is not None and not (isinstance(minutes, int | float) and minutes > 0):
         raise InputError(f"--minutes takes a number above 0, or inf, not {minutes!r}")
-    given = {name: optional_number(name, value) for name, value in counts.items()}
-    wishes = Wishes(**given, minutes=minutes, seed=whole_number("seed", seed))
+    if steps is not None and epochs is not None:
+        raise InputError("--steps and --epochs both give the length of a run; leave one out")
+    given = {name: optional_number(name, value) for name, value in (counts | {"steps": steps}).items()}
+    options = Options(**given, minutes=minutes, seed=whole_number("seed", seed))
     cores = optional_number("jobs", jobs) or joblib.cpu_count()
-    reading = _plain(reading)
-    runner = runner_for(
-        source, target=target, hidden=hidden, init=init, metric=metric, seed=wishes.seed, device=device, **reading
-    )
-    plan = plan_for(wishes, runner.cost)
-    identity = _identity(runner.about, plan)
-    folder = _own_folder(runner.about, identity) if out is None else Path(out).expanduser()
-    say = speaker(progress)
-
-    with _executor(runner, scheduler, cores) as executor, study_folder(folder, identity) as store:
-        expected = expected_seconds(plan, runner.cost, len(field), executor.workers)
+    reading, network = _plain(reading), {"hidden": hidden, "init": init}
+    run: dict[str, Any] = {
+        "steps": options.steps,
+        "batch_size": options.batch_size,
+        "split_by": split_by,
+        "device": device,
+    }
+    needs_workers = is_own_code(source) or any(isinstance(entry.rule, ThirdParty) for entry in field)
+    with spare_processes(min(cores, 2) if needs_workers and scheduler is None and find_spec("torch") else 0):
+        workload = workload_for(source, target=target, metric=metric, seed=options.seed, **network, **run, **reading)
+        if not workload.cost.is_known:
+            field = _for_a_function(field, optimizers is None, options)
+        plan, say = plan_for(options, workload.cost), speaker(progress)
         say(f"Plan: optimizers {len(field)}, {words.plan_words(plan)}.")
-        machine = counted(executor.workers, "CPU core")
-        say(f"Expected time: about {words.duration(max(expected, 2))}, as judged for {machine}.")
-        say(f"Folder: {folder}" + (f" (resuming from {stored:,} stored runs)" if (stored := store.count()) else ""))
+        arguments = _table_arguments(source, target, reading) if workload.info.network else None
+        with _executor(workload, scheduler, cores, device) as executor:
+            return _study(workload, executor, field, plan, out, arguments, progress)
+
+
+def _study(
+    workload: Comparable,
+    executor: Executor,
+    field: Sequence[Entry],
+    plan: Plan,
+    out: str | os.PathLike[str] | None,
+    source: dict[str, Any] | None,
+    progress: bool,
+) -> Result:
+    say, folder = speaker(progress), None if out is None else Path(out).expanduser()
+    pilots = _estimate(workload, executor, field, plan, say)
+    with comparison_folder(folder, workload, plan, executor, pilots) as store:
+        resuming = f" (resuming from {stored:,} stored runs)" if (stored := store.count()) else ""
+        say(f"Folder: {folder or usual_folder(store.folder.name)}{resuming}")
         with progress_bar(progress, plan.full_runs(len(field))) as advance:
 
             def on_done(run: Run, is_new: bool) -> None:
                 advance(1 if run.training == plan.training else 1 / RACE_SHARE, is_new)
 
-            study = measure(Ledger(runner, executor, store, on_done), field, plan)
-        if runner.about.network:
-            study = replace(study, source=_table_arguments(source, target, reading))
+            study = replace(measure(RunCache(workload, executor, store, on_done), workload, field, plan), source=source)
         store.save_fact("study", study)
-        result = Result(study, store.folder, {entry.label: entry.rule for entry in field})
+        result = Result(study, store.folder, {entry.label: entry.rule for entry in field}, workload.parameter_groups)
         publish(store, lambda: write_report(study, result.verdict, store.folder), say)
     return result
+
+
+def _for_a_function(field: Sequence[Entry], is_default: bool, options: Options) -> tuple[Entry, ...]:
+    """Optimizers that average weights need the function's help, so they enter only if they are asked for."""
+    if options.epochs:
+        raise InputError("--epochs is for a table or a Task, not for a function; give --steps")
+    return tuple(entry for entry in field if not (is_default and entry.described().averaged))
+
+
+def _estimate(
+    workload: Comparable, executor: Executor, field: Sequence[Entry], plan: Plan, say: Callable[[str], None]
+) -> list[Done]:
+    """Say how long the study will take. PyTorch's tasks are timed, on two workers at once as their runs will be."""
+    pilots = list(executor.finish([pilot_job(field, plan)] * min(2, executor.workers) * workload.uses_pytorch))
+    if pilots:
+        pilot: Pilot = pilots[0].value
+        workload.info = pilot.info
+        executor.fit(pilot.run_bytes)
+        expected = timed_seconds(plan, np.mean([done.value.seconds for done in pilots], 0).tolist(), executor.workers)
+    else:
+        expected = expected_seconds(plan, workload.cost, len(field), executor.workers)
+    if executor.obstacle:
+        say(f"The task cannot be sent to other processes ({executor.obstacle}), so it runs here, on one core.")
+    machine = counted(executor.workers, "CPU core" if executor.device.kind == "cpu" else "GPU")
+    say(f"Expected time: about {words.duration(max(expected, 2))}, as {'timed' if pilots else 'judged'} for {machine}.")
+    return pilots
 
 
 def _plain(reading: dict[str, Any]) -> dict[str, Any]:
@@ -140,22 +193,9 @@ def _table_arguments(source: Any, target: str | int | None, reading: dict[str, A
     )
 
 
-def _executor(runner: Runner, scheduler: Any, cores: int) -> AbstractContextManager[Executor]:
+def _executor(workload: Comparable, scheduler: Any, cores: int, device: str | None) -> AbstractContextManager[Executor]:
     if scheduler is None:
-        return local_executor(runner, cores)
+        return local_executor(workload, cores, device)
     from schuss.study.cluster import cluster_executor
 
-    return cluster_executor(runner, scheduler)
-
-
-def _identity(about: About, plan: Plan) -> dict[str, Any]:
-    """What makes a study the same study: everything but its optimizers. The keys appear in messages."""
-    budget = {name.replace("_", " "): value for name, value in (asdict(plan) | asdict(plan.training)).items()}
-    del budget["training"]
-    return {"task (data, model, metric or seed)": about.digest, **budget}
-
-
-def _own_folder(about: About, identity: dict[str, Any]) -> Path:
-    name = re.sub(r"[^\w-]+", "-", Path(about.name).stem).strip("-")[:40]
-    digest = sha256(repr(identity).encode()).hexdigest()[:8]
-    return usual_folder(f"{name or 'study'}-{digest}")
+    return cluster_executor(workload, scheduler, device)

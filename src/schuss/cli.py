@@ -52,7 +52,7 @@ def _text(metavar: str, help: str) -> Any:
 
 Seed = Annotated[int, _count("The same seed gives the same output.")]
 Jobs = Annotated[Count, _count("Runs at once (one for each core).")]
-Device = Annotated[Text, _text("D", "Where a PyTorch model trains (the GPU, if there is one).")]
+Device = Annotated[Text, _text("D", "Where a PyTorch model trains (all GPUs, if there are any).")]
 Out = Annotated[Text, _text("DIR", "The study's folder (in schuss-studies). A study in it is resumed.")]
 
 
@@ -75,18 +75,20 @@ def _options(
 @app.command()
 def compare(
     context: typer.Context,
-    source: Annotated[str, Argument(metavar="SOURCE", help="A table file, a built-in task, or a Task: file.py:name.")],
+    source: Annotated[str, Argument(metavar="SOURCE", help="A table, a built-in task, or your code: file.py:name.")],
     target: Annotated[Text, _text("COLUMN", "The column to predict: its name, or its position from 1.")] = None,
     optimizers: Annotated[Text, _text("NAME,...", "Names, LABEL=NAME, file.py:name, default, thesis, all.")] = None,
     trials: Annotated[Count, _count("Settings tried for each optimizer and split (12); 1 tries the defaults.")] = None,
     splits: Annotated[Count, _count("Splits of the rows, each with its own search (10).")] = None,
     seeds: Annotated[Count, _count("Fresh runs of each best setting (3).")] = None,
     epochs: Annotated[Count, _count("The most that a run trains (200).")] = None,
+    steps: Annotated[Count, _count("The exact length of a run; a schedule is then searched too.")] = None,
     batch_size: Annotated[Count, _count("Rows in a step (32 for a table).")] = None,
     minutes: Annotated[float | None, _text("N", "Time to plan for on two cores; inf for the full protocol.")] = None,
     hidden: Annotated[Text, _text("WIDTH,...", "The hidden layers (64,64), or none.")] = None,
     init: Annotated[Text, _text("NAME", "Initial weights: fan-in (default), glorot, he or small-uniform.")] = None,
     metric: Annotated[Text, _text("NAME", "The test score: log_loss, accuracy, auc; or mse, mae.")] = None,
+    split_by: Annotated[Text, _text("WAY", "random or blocks: how a Task's rows are split.")] = None,
     seed: Seed = 0,
     jobs: Jobs = None,
     device: Device = None,
@@ -119,7 +121,8 @@ def compare(
     given: dict[str, Any] = context.params | {"time": time_column, "time_column": None, "as_json": None}
     given = {name: value for name, value in given.items() if value is not None}
     given |= {name: _items(given[name]) for name in _LISTS if name in given}
-    given["optimizers"] = {entry.label: entry.rule for entry in field_of(optimizers)}  # a wrong name fails at once
+    if optimizers is not None:  # a wrong name fails at once
+        given["optimizers"] = {entry.label: entry.rule for entry in field_of(optimizers)}
     from schuss import api
 
     _show(api.compare(**given), as_json)

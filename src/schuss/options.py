@@ -5,8 +5,8 @@ from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
+from schuss.engines.networks import INITIALISATIONS, Dense
 from schuss.errors import InputError
-from schuss.tasks.networks import INITIALISATIONS, Dense
 
 LIMITS = {
     "trials": (1, 10_000),
@@ -14,6 +14,7 @@ LIMITS = {
     "seeds": (1, 1_000),
     "runs": (1, 1_000),
     "epochs": (1, 1_000_000),
+    "steps": (1, 1_000_000_000),
     "batch-size": (1, 100_000_000),
     "hidden": (1, 100_000),
     "seed": (0, 2**64 - 1),

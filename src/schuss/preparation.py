@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from schuss.data.splits import Split
+from schuss.data.tables import Part, draw_split, encode, load_table
+from schuss.data.tables.encoding import fitted
+from schuss.data.tables.names import several
+from schuss.data.tables.preprocessor import Preprocessor, preprocessor_of
 from schuss.errors import InputError
 from schuss.options import LIMITS, whole_number
-from schuss.study.metrics import metric_for
-from schuss.tasks.process import settings_kept
-from schuss.tasks.tables import Part, draw_split, encode, load_table
-from schuss.tasks.tables.encoding import fitted
-from schuss.tasks.tables.names import several
-from schuss.tasks.tables.preprocessor import Preprocessor, preprocessor_of
-from schuss.tasks.tables.splits import Split
+from schuss.tasks.metrics import metric_for
+from schuss.user_code.process import settings_kept
 
 
 class Examples(NamedTuple):

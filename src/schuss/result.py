@@ -3,17 +3,16 @@
 import html
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from schuss.engines.third_party import ThirdParty
 from schuss.errors import InputError, suggestion
 from schuss.report import files, page, summary, terminal, words
 from schuss.report.console import console
 from schuss.report.snippets import scripts
-from schuss.rules.catalogue import find
-from schuss.study.field import Optimizer
+from schuss.study.field import Optimizer, built_in
 from schuss.study.records import Study
 from schuss.study.store import PAGE, load_study
 from schuss.study.verdict import Recommendation, Standing, judge
@@ -26,8 +25,11 @@ if TYPE_CHECKING:
 class Result:
     """Printing it shows what the command would, and a notebook shows the first screen of the report."""
 
-    def __init__(self, study: Study, folder: Path, rules: Mapping[str, Optimizer] | None = None) -> None:
-        self.study, self.folder, self.verdict, self._rules = study, folder, judge(study), rules or {}
+    def __init__(
+        self, study: Study, folder: Path, rules: Mapping[str, Optimizer] | None = None, groups: Any = None
+    ) -> None:
+        self.study, self.folder, self.verdict = study, folder, judge(study)
+        self._rules, self._groups = rules or {}, groups
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -51,18 +53,34 @@ class Result:
         files.write(path, page.whole_page(self.study, self.verdict))
         return path
 
-    def optimizer(self, model: Any, label: str | None = None) -> "torch.optim.Optimizer":
-        """Build the recommended optimizer, or the one with that label, for a module or its parameters."""
-        line = self._recommendation() if label is None else self._standing(label)
-        contender = line.contender
-        if contender.label not in self._rules and (contender.module or not contender.class_name):
-            raise InputError(f"a study's folder holds no code, so build {contender.label} yourself, with {line.params}")
-        rule = self._rules.get(contender.label) or find(contender.name)
-        if isinstance(rule, ThirdParty):
-            return rule.cls(model.parameters() if hasattr(model, "parameters") else model, **(rule.fixed | line.params))
-        from schuss.optim import create
+    def optimizer(
+        self, model: Any, label: str | None = None, *, steps: int | None = None, groups: Any = None
+    ) -> "torch.optim.Optimizer":
+        """Build the recommended recipe, or the one with that label: its settings, groups, clipping and schedule.
 
-        return create(rule, model, **line.params)
+        Args:
+            model: A module, its parameters, or parameter groups.
+            steps: The length of the run, over which the schedule is stretched; by default the study's.
+            groups: The task's `groups`. A result that was loaded, or that is a function's, does not have them.
+        """
+        line = self._recommendation() if label is None else self._standing(label)
+        candidate, params = line.candidate, dict(line.params)
+        rule = self._rules.get(candidate.label) or built_in(candidate)
+        if rule is None:
+            raise InputError(f"a study's folder holds no code, so build {candidate.label} yourself, with {line.params}")
+        if steps is not None and "schedule" in params:
+            params["schedule"] = replace(params["schedule"], steps=steps)
+        groups = self._groups if groups is None else groups
+        if self.study.info.grouped and not hasattr(model, "named_parameters"):
+            model = list(model)
+            if not (model and isinstance(model[0], Mapping)):
+                raise InputError("the task has parameter groups, so pass the model, and not its parameters")
+            groups = model
+        if self.study.info.grouped and groups is None:
+            raise InputError("the rates were tuned with the task's parameter groups; pass those as groups=")
+        from schuss.engines.pytorch.single import optimizer_for
+
+        return optimizer_for(rule, params, model, groups)
 
     def _recommendation(self) -> Recommendation:
         if self.verdict.recommendation is None:
@@ -70,7 +88,7 @@ class Result:
         return self.verdict.recommendation
 
     def _standing(self, label: str) -> Standing:
-        standings = {standing.contender.label: standing for standing in self.verdict.ranking}
+        standings = {standing.candidate.label: standing for standing in self.verdict.ranking}
         if label not in standings:
             raise InputError(f'no optimizer "{label}" in this study{suggestion(label, standings)}')
         return standings[label]

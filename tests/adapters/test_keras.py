@@ -306,11 +306,11 @@ assert variable.numpy() == 0.75
             "tensorflow",
             ["-m", "pytest", "-q", __file__, "-k", "not other_backends"],
             id="tensorflow",
-            marks=pytest.mark.slow,
         ),
-        pytest.param("tensorflow", ["-c", REPLICAS], id="replicas", marks=pytest.mark.slow),
+        pytest.param("tensorflow", ["-c", REPLICAS], id="replicas"),
     ],
 )
+@pytest.mark.slow
 def test_other_backends(backend, arguments):
     environment = os.environ | {"KERAS_BACKEND": backend}
     done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)

@@ -15,7 +15,7 @@ import pytest
 import schuss
 from schuss.cli import main
 from schuss.papers import reproduce_elderman
-from schuss.study.ledger import Ledger
+from schuss.study.cache import RunCache
 from schuss.study.store import existing_folder
 
 QUICK = {"trials": 1, "splits": 2, "seeds": 1, "epochs": 2}
@@ -31,14 +31,14 @@ each_study = pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
 def midway(monkeypatch):
     """A function that has something done once, after a study's first runs."""
 
-    def arrange(action, finish=Ledger.finish):
+    def arrange(action, finish=RunCache.finish):
         def finish_and_act(*arguments):
-            monkeypatch.setattr(Ledger, "finish", finish)
+            monkeypatch.setattr(RunCache, "finish", finish)
             outcomes = finish(*arguments)
             action()
             return outcomes
 
-        monkeypatch.setattr(Ledger, "finish", finish_and_act)
+        monkeypatch.setattr(RunCache, "finish", finish_and_act)
 
     return arrange
 
@@ -146,11 +146,11 @@ def test_a_label_is_one_cell_of_the_csv(study):
 def test_report_prints_no_control_character_from_a_folder_or_its_name(study, tmp_path, monkeypatch, capsys):
     result = study({f"label{ODD}": "adam"}, out=tmp_path / f"folder{ODD}\r")
     if isinstance(result, schuss.Result):
-        about, [contender] = result.study.about, result.study.contenders
-        about = replace(about, name=ODD, metric_words=ODD, model=ODD, notes=(ODD,))
-        contender = replace(contender, defaults=contender.defaults | {ODD: 1.0})
+        info, [candidate] = result.study.info, result.study.candidates
+        info = replace(info, name=ODD, metric_words=ODD, model=ODD, notes=(ODD,))
+        candidate = replace(candidate, defaults=candidate.defaults | {ODD: 1.0})
         with existing_folder(result.folder) as store:
-            store.save_fact("study", replace(result.study, about=about, contenders=(contender,)))
+            store.save_fact("study", replace(result.study, info=info, candidates=(candidate,)))
     monkeypatch.setattr(sys, "argv", ["schuss", "report", str(result.folder)])
     with pytest.raises(SystemExit, match="0"):
         main()

@@ -96,7 +96,7 @@ def in_numpy(update, w, gradients):
     return w
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 12))])
 @pytest.mark.parametrize("backend", ["fused", "library", "compiled", "plain"])
 def test_every_back_end_computes_what_numpy_does(seed, backend, monkeypatch):
     if backend == "library":

@@ -115,8 +115,12 @@ class Reader:
 def shortened(monkeypatch):
     def shorten(name, options, *homes):
         function = getattr(homes[0], name)
+
+        def short(*arguments, **given):
+            return function(*arguments, **given | options | ({"epochs": None, "steps": 5} if "steps" in given else {}))
+
         for home in homes:
-            monkeypatch.setattr(home, name, lambda *arguments, **given: function(*arguments, **given | options))
+            monkeypatch.setattr(home, name, short)
 
     shorten("compare", SHORT_STUDY, schuss, api)
     shorten("reproduce_elderman", SHORT_EXPERIMENT | {"trials": 2}, papers)

@@ -5,14 +5,14 @@ import pytest
 import torch
 from torch import nn
 
+from schuss.data.surfaces import ROSENBROCK
 from schuss.engines import compiled
 from schuss.engines.compiled.descent import descend, replay
+from schuss.engines.networks import Dense
 from schuss.engines.training import Training
 from schuss.rules.catalogue import find
 from schuss.tasks import xor
-from schuss.tasks.networks import Dense
 from schuss.tasks.schedules import InverseRoot
-from schuss.tasks.surfaces import ROSENBROCK
 
 STARTS = np.array([ROSENBROCK.start_for(seed) for seed in range(37)])
 

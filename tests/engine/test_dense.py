@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 import schuss
+from schuss.data.tables import Encoded, Part
 from schuss.engines import compiled
+from schuss.engines.networks import Dense
 from schuss.engines.training import VALIDATION_LOSS, Training
 from schuss.rules.catalogue import find
-from schuss.tasks.networks import Dense
-from schuss.tasks.tables import Encoded, Part
 
 LOSSES = {
     "binary": lambda outputs, y: nn.functional.binary_cross_entropy_with_logits(outputs[:, 0], y),

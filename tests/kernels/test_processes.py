@@ -120,6 +120,7 @@ def test_works_where_no_cache_can_be_written(unwritable_install):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize(("processor", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
+@pytest.mark.slow
 def test_narrower_vector_registers_give_the_same_scores(processor, features):
     narrow = run(COMPARE, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features)
     result = schuss.compare("iris", optimizers="lp-adam,muon", trials=1, splits=2, seeds=1, epochs=3)

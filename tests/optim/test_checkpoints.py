@@ -95,6 +95,7 @@ torch.save({name: run[0] for name, run in runs.items()}, sys.argv[1])
 """
 
 
+@pytest.mark.slow
 def test_every_optimizer_resumes_in_a_new_process(tmp_path):
     runs = {name: build(name) for name in CATALOGUE}
     saved = {name: (take_steps(w, o, 3), [each.grad for each in w], o.state_dict()) for name, (w, o) in runs.items()}

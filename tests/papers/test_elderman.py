@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import schuss
+from schuss.engines.training import Training
 from schuss.papers import load, reproduce_elderman
 from schuss.papers.elderman.experiments import EXPERIMENTS
 
@@ -38,9 +39,9 @@ def test_xor_has_the_thesis_s_speeds_and_rates_of_convergence(key, optimizers):
         assert line.figures["converged"].value == pytest.approx(line.figures["converged"].published, abs=10)
 
 
-@pytest.mark.parametrize("key", "FGHIJKLMNOP")
+@pytest.mark.parametrize("key", [*"FGHIJKLMN", *(pytest.param(key, marks=pytest.mark.slow) for key in "OP")])
 def test_an_image_experiment_learns_in_a_few_steps_and_says_that_it_is_shortened(key, monkeypatch):
-    from schuss.study.runners import images
+    from schuss.tasks import images
 
     def first_and_last(name, whole=images.load_images):
         images, kept = whole(name), np.r_[:4096, -500:0]
@@ -64,8 +65,9 @@ def test_an_image_experiment_learns_in_a_few_steps_and_says_that_it_is_shortened
 @pytest.mark.parametrize("key", "FN")
 def test_all_training_images_are_trained_on_and_the_test_set_is_watched(key):
     needs("mnist")
-    cost = EXPERIMENTS[key].runner("cpu").cost
-    assert (cost.training_rows, cost.validation_rows) == (60_000, 10_000)
+    workload = EXPERIMENTS[key].workload("cpu")
+    watched = workload.data(0).validation.y if key == "F" else workload.sets(0, Training()).validation
+    assert (workload.cost.training_rows, len(watched)) == (60_000, 10_000)
 
 
 def test_a_researcher_s_rule_is_tuned_and_takes_its_place():

@@ -15,13 +15,13 @@ from scipy import stats
 from torch import nn
 
 import schuss
+from schuss.data.tables import draw_split, encode, load_table
 from schuss.engines import compiled
+from schuss.engines.networks import Dense
 from schuss.engines.training import VALIDATION_LOSS, Training
 from schuss.report.snippets import keras_line, pytorch_line
 from schuss.rules.catalogue import CATALOGUE
 from schuss.study.selection import pick
-from schuss.tasks.networks import Dense
-from schuss.tasks.tables import draw_split, encode, load_table
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def everything(tmp_path_factory):
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_the_line_and_the_result_give_the_compared_optimizer(everything, name):
-    standing = next(each for each in everything.verdict.ranking if each.contender.label == name)
+    standing = next(each for each in everything.verdict.ranking if each.candidate.label == name)
 
     def trained(build):
         torch.manual_seed(0)
@@ -40,7 +40,7 @@ def test_the_line_and_the_result_give_the_compared_optimizer(everything, name):
         return take_steps(list(model.parameters()), build(model), 3)
 
     def pasted(model):
-        exec(pytorch_line(standing.contender, standing.params), names := {"schuss": schuss, "model": model})
+        exec(pytorch_line(standing.candidate, standing.params), names := {"schuss": schuss, "model": model})
         return names["optimizer"]
 
     expected = trained(lambda model: schuss.optim.create(name, model, **standing.params))
@@ -84,9 +84,9 @@ def split_of(name):
         ("wine", torch.optim.RAdam, "glorot", "PyTorch"),
         ("diabetes", "adamw-ema", "fan-in", "Keras"),
         ("breast-cancer", "nesterov", "small-uniform", "Keras"),
-        ("wine", "lp-adam", "he", "Keras"),
-        ("diabetes", "muon", "fan-in", "Keras"),
-        ("diabetes", "normuon", "glorot", "Keras"),
+        pytest.param("wine", "lp-adam", "he", "Keras", marks=pytest.mark.slow),
+        pytest.param("diabetes", "muon", "fan-in", "Keras", marks=pytest.mark.slow),
+        pytest.param("diabetes", "normuon", "glorot", "Keras", marks=pytest.mark.slow),
     ],
 )
 def test_every_kind_of_script_trains_like_the_study(source, optimizer, init, framework, capsys):
@@ -94,6 +94,19 @@ def test_every_kind_of_script_trains_like_the_study(source, optimizer, init, fra
     result = schuss.compare(source, optimizers=optimizer, **options)
     compared = [outcome.test_score for outcome in result.study.splits[0].tuned[0].outcomes]
     assert 0.75 * min(compared) < run(result.code[framework], capsys)[0] < 1.25 * max(compared)
+
+
+@pytest.mark.parametrize("framework", ["PyTorch", "Keras"])
+def test_the_script_of_a_fixed_length_takes_its_steps_with_the_schedule(framework, capsys):
+    result = schuss.compare("diabetes", optimizers="sgd", trials=4, splits=2, steps=150, hidden=8, jobs=1)
+    finals = [outcome for split in result.study.splits for outcome in split.tuned[0].outcomes]
+    assert {outcome.steps for outcome in finals} == {150}
+    assert "schedule=schuss.Schedule(steps=150" in result.code[framework]
+    script = re.sub(r"return (best|model)\n", r"train.optimizer = optimizer; return \1\n", result.code[framework])
+    score, names = run(script, capsys)
+    optimizer = names["train"].optimizer
+    assert int(optimizer.iterations if framework == "Keras" else optimizer.param_groups[0]["schedule_step"]) == 150
+    assert score == pytest.approx(finals[0].test_score, rel=0.25)
 
 
 @pytest.mark.parametrize("name", ["muon", "normuon"])
@@ -104,7 +117,7 @@ def test_the_keras_line_takes_the_steps_that_were_compared(name):
     dense = [keras.layers.Dense(12, "relu"), keras.layers.Dense(9, "relu"), keras.layers.Dense(1)]
     model = keras.Sequential([keras.Input((10,)), *dense])
     model.set_weights([array.T for layer in layers for array in layer])
-    exec(keras_line(standing.contender, standing.params), names := {"schuss": schuss})
+    exec(keras_line(standing.candidate, standing.params), names := {"schuss": schuss})
     model.compile(names["optimizer"], "mse")
     validation = data.validation.x, data.validation.y
     losses = model.fit(data.train.x, data.train.y, 10_000, 5, 0, validation_data=validation).history["val_loss"]

@@ -10,7 +10,7 @@ import schuss
 from schuss.engines.training import Curves
 from schuss.report.tuning import expected_best, tunings
 from schuss.study.profiles import profile
-from schuss.study.runs import Outcome
+from schuss.tasks.runs import Outcome
 
 FEW = {"splits": 3, "seeds": 2}
 RANDOM = np.random.default_rng(0)

@@ -53,13 +53,19 @@ def visit(browser):
 
 
 @pytest.mark.parametrize("width", [1280, 390])
-@pytest.mark.parametrize(("source", "optimizers", "charts"), [("diabetes", "adam,sgd,muon", 15), ("wine", "all", 17)])
+@pytest.mark.parametrize(
+    ("source", "optimizers", "charts"),
+    [
+        ("diabetes", "adam,sgd,muon", 15),
+        pytest.param("wine", "all", 17, marks=pytest.mark.slow),
+    ],
+)
 def test_the_page_draws_every_chart_offline_and_fits_the_window(visit, source, optimizers, charts, width):
     result = schuss.compare(source, optimizers=optimizers, trials=4, splits=3, seeds=1, hidden=8)
     path = result.folder / "report.html"
     page = visit(path, width)
     assert path.stat().st_size < 8e6
-    assert page.locator("h1").inner_text() == f"Use {result.verdict.recommendation.contender.label}"
+    assert page.locator("h1").inner_text() == f"Use {result.verdict.recommendation.candidate.label}"
     assert page.locator("pre.line").bounding_box()["y"] < 800
     assert page.locator("figure:has(.scatterlayer .trace)").count() == page.locator("figure").count() == charts
     assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -84,7 +90,7 @@ def test_users_text_stays_text_in_the_page(visit, nasty):
 def test_a_notebook_shows_the_answer(visit, nasty, tmp_path):
     (tmp_path / "notebook.html").write_text(f"<!doctype html><meta charset=utf-8>{nasty._repr_html_()}", "utf-8")
     frame = visit(tmp_path / "notebook.html").frame_locator("iframe")
-    assert frame.locator("h1").inner_text() == f"Use {nasty.verdict.recommendation.contender.label}"
+    assert frame.locator("h1").inner_text() == f"Use {nasty.verdict.recommendation.candidate.label}"
     assert len(nasty._repr_html_()) < 100_000
     assert "<script" not in html.unescape(nasty._repr_html_())
 

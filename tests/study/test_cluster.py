@@ -53,8 +53,8 @@ def test_gives_the_local_result_and_sends_the_data_once(cluster, tmp_path):
     def count_arrivals(dask_worker):
         import schuss.study.cluster as module
 
-        dask_worker.arrivals, unpack = [], module.unpack
-        module.unpack = lambda *parts: dask_worker.arrivals.append(1) or unpack(*parts)
+        dask_worker.arrivals, machine = [], module.Machine
+        module.Machine = lambda *parts: dask_worker.arrivals.append(1) or machine(*parts)
 
     client.run(count_arrivals)
     (tmp_path / "mine.py").write_text(textwrap.dedent(TASK))
@@ -69,19 +69,52 @@ def test_gives_the_local_result_and_sends_the_data_once(cluster, tmp_path):
     )
 
 
+def test_a_function_runs_on_the_workers_own_gpus(cluster, tmp_path):
+    def pretend():
+        import os
+        from types import SimpleNamespace
+
+        import torch
+
+        import schuss.study.workers as module
+
+        torch.cuda.device_count = lambda: 2
+        torch.cuda.get_device_properties = lambda gpu: SimpleNamespace(total_memory=1, name="")
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        send = module._send  # the worker's process is shown its GPU, and trains on the CPU
+        module._send = lambda request, pipe: send((*request[:2], "cpu", request[3]), pipe)
+
+    def train(run):
+        import os
+
+        import torch
+
+        (tmp_path / f"gpu {os.environ['CUDA_VISIBLE_DEVICES']}").touch()
+        optimizer = run.optimizer([weight := torch.ones(1, requires_grad=True)])
+        weight.square().sum().backward()
+        optimizer.step()
+        return weight.item()
+
+    cluster[0].run(pretend)
+    result = schuss.compare(train, optimizers="sgd", trials=8, scheduler=cluster[0], device="cuda")
+    assert sorted(path.name for path in tmp_path.glob("gpu *")) == ["gpu 0", "gpu 1"]
+    assert result.verdict.recommendation.score < result.verdict.reference
+
+
+@pytest.mark.slow
 def test_a_worker_may_be_killed_midway(cluster, tmp_path):
     client, workers = cluster
 
     def kill_one():
-        while sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) < 20:
+        while sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) < 8:
             time.sleep(0.02)
         workers[0].kill()
 
     (killer := threading.Thread(target=kill_one, daemon=True)).start()
-    spread = schuss.compare("diabetes", optimizers="adam,sgd,muon", scheduler=client, out=tmp_path / "spread")
+    spread = schuss.compare("diabetes", optimizers="adam,sgd,muon", splits=3, scheduler=client, out=tmp_path / "spread")
     assert not killer.is_alive()
     assert len(client.nthreads()) == 1
-    assert spread.to_dict() == schuss.compare("diabetes", optimizers="adam,sgd,muon").to_dict()
+    assert spread.to_dict() == schuss.compare("diabetes", optimizers="adam,sgd,muon", splits=3).to_dict()
 
 
 def test_an_absent_scheduler_is_named(studies):
@@ -93,6 +126,7 @@ def test_an_absent_scheduler_is_named(studies):
     assert not studies.exists()
 
 
+@pytest.mark.slow
 def test_an_address_needs_no_client_of_the_caller_s(cluster, tmp_path):
     command = [sys.executable, "-m", "schuss", "compare", "iris", "--optimizers", "adam", "--trials", "1"]
     done = subprocess.run([*command, "--scheduler", cluster[0].scheduler.address], capture_output=True, text=True)

@@ -10,11 +10,11 @@ import torch
 from sklearn.datasets import load_diabetes, make_classification
 
 import schuss
+from schuss.data.tables import draw_split, load_table
 from schuss.rules.catalogue import find
 from schuss.study.field import DEFAULT_FIELD
-from schuss.study.runners.dense import DenseRunner
 from schuss.study.selection import pick
-from schuss.tasks.tables import draw_split, load_table
+from schuss.tasks.dense import DenseWorkload
 
 QUICK = {"trials": 4, "splits": 3, "seeds": 2, "epochs": 10, "hidden": (8,)}
 
@@ -23,7 +23,7 @@ def by_label(result):
     return {line["optimizer"]: line for line in result.to_dict()["ranking"]}
 
 
-@pytest.mark.parametrize("minutes", [None, 1e-9], ids=["full", "smallest budget"])
+@pytest.mark.parametrize("minutes", [pytest.param(None, marks=pytest.mark.slow), 1e-9], ids=["full", "smallest budget"])
 def test_copies_of_one_optimizer_are_tied(minutes):
     separated = 0
     for seed in range(10):
@@ -41,6 +41,7 @@ def test_sgd_at_its_default_rate_is_separated():
     assert ranking["adam"]["gain"] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_the_default_comparison_on_titanic(real_table):
     found = schuss.compare(real_table("titanic_kaggle_train.csv"), target="Survived").to_dict()
     assert (found["problem"], found["rows"], found["metric"]) == ("binary", 891, "log_loss")
@@ -63,7 +64,7 @@ def test_a_split_s_test_rows_change_nothing_fitted_or_selected(monkeypatch, tmp_
     other = replace(table, features=features, target=spoiled(table.target))
 
     def first_split(table, folder):
-        monkeypatch.setattr("schuss.study.runners.choosing.load_table", lambda *_, **__: table)
+        monkeypatch.setattr("schuss.tasks.loading.load_table", lambda *_, **__: table)
         options = QUICK | {"trials": 8, "out": tmp_path / folder}
         split = schuss.compare("diabetes", optimizers="adamw,sgd,muon", **options).study.splits[0]
         finalists = [*split.tuned, split.reference, pick(split)]
@@ -76,8 +77,8 @@ def test_a_split_s_test_rows_change_nothing_fitted_or_selected(monkeypatch, tmp_
 
 
 def test_final_runs_share_seeds_that_tuning_never_used(monkeypatch):
-    runs, run = [], DenseRunner.run
-    monkeypatch.setattr(DenseRunner, "run", lambda self, group: runs.extend(group) or run(self, group))
+    runs, run = [], DenseWorkload.train
+    monkeypatch.setattr(DenseWorkload, "train", lambda self, group, _: runs.extend(group) or run(self, group))
     schuss.compare("iris", optimizers="adam,sgd", **QUICK)
     finals = [{r.seed for r in runs if r.final and r.rule is find(name)} for name in ("adam", "sgd")]
     assert finals[0] == finals[1]
@@ -136,7 +137,7 @@ def test_regression_scores_are_in_the_target_s_units():
     assert scaled["reference"]["score"] == pytest.approx(1024**2 * plain["reference"]["score"], rel=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
 def test_validation_rows_without_a_mistake_do_not_select_an_overconfident_model(seed):
     found = schuss.compare("wine", optimizers="adagrad,rmsprop,adam", hidden=16, seed=seed).to_dict()
     assert max(line["score"] for line in [*found["ranking"], found["recommendation"]]) < 2 * found["reference"]["score"]

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics
 
-from schuss.study.metrics import METRICS
+from schuss.tasks.metrics import METRICS
 
 
 @pytest.mark.parametrize("classes", [2, 4])

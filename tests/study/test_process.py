@@ -18,8 +18,8 @@ from threadpoolctl import ThreadpoolController, threadpool_info
 
 import schuss
 from schuss.papers import reproduce_elderman
-from schuss.study.ledger import Ledger
-from schuss.study.runners.dense import DenseRunner
+from schuss.study.cache import RunCache
+from schuss.tasks.dense import DenseWorkload
 
 QUICK = {"trials": 1, "splits": 4, "seeds": 1, "epochs": 2, "jobs": 2}
 SCRIPT = """
@@ -84,7 +84,7 @@ def three_blas_threads():
 @pytest.mark.parametrize("ending", [None, KeyboardInterrupt, MemoryError])
 @pytest.mark.parametrize("call", CALLS)
 def test_all_is_as_it_was(call, ending, tmp_path, monkeypatch):
-    def finish(*arguments, finish=Ledger.finish):
+    def finish(*arguments, finish=RunCache.finish):
         outcomes = finish(*arguments)
         if ending:
             raise ending
@@ -95,7 +95,7 @@ def test_all_is_as_it_was(call, ending, tmp_path, monkeypatch):
     script.write_text(SCRIPT)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("THEIRS", "1")
-    monkeypatch.setattr(Ledger, "finish", finish)
+    monkeypatch.setattr(RunCache, "finish", finish)
     before = state()
     with pytest.raises(ending) if ending else nullcontext():
         assert (CALLS[call](script).folder / "report.html").is_file()
@@ -105,13 +105,13 @@ def test_all_is_as_it_was(call, ending, tmp_path, monkeypatch):
 def test_overlapping_studies_run_on_one_blas_thread_until_the_last_ends(tmp_path, monkeypatch):
     seen, began, first_ended = set(), {"wine": threading.Event(), "iris": threading.Event()}, threading.Event()
 
-    def run(self, group, run=DenseRunner.run):
-        began[self.about.name].set()
-        assert (began["iris"] if self.about.name == "wine" else first_ended).wait(120)
+    def run(self, group, _, run=DenseWorkload.train):
+        began[self.info.name].set()
+        assert (began["iris"] if self.info.name == "wine" else first_ended).wait(120)
         seen.update(blas_threads())
         return run(self, group)
 
-    monkeypatch.setattr(DenseRunner, "run", run)
+    monkeypatch.setattr(DenseWorkload, "train", run)
     before = state()
     with ThreadPoolExecutor(2) as pool:
         first = pool.submit(schuss.compare, "wine", optimizers="sgd", **QUICK)

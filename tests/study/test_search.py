@@ -11,10 +11,10 @@ from schuss.study.search import Search, ranked
 
 def searched(name, trials, loss, seed=0):
     """The settings of all trials, when the validation loss is a function of the learning rate."""
-    contender = field_of(name)[0].described()
-    search = Search(contender, trials, seed)
-    tried = [Trial(point, loss(value_at(contender.defaults, point, "lr")), False) for point in search.opening()]
-    return [settings_at(contender.defaults, point) for point in search.opening() + search.closing(tried)]
+    candidate = field_of(name)[0].described()
+    search = Search(candidate, trials, seed)
+    tried = [Trial(point, loss(value_at(candidate.defaults, point, "lr")), False) for point in search.opening()]
+    return [settings_at(candidate.defaults, point) for point in search.opening() + search.closing(tried)]
 
 
 @pytest.mark.parametrize("trials", [1, 2, 3, 4, 12, 16, 17, 48])

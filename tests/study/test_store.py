@@ -16,24 +16,37 @@ import torch
 from sklearn.datasets import load_diabetes
 
 import schuss
-from schuss.study.runners.dense import DenseRunner
+from schuss.tasks.dense import DenseWorkload
 
 QUICK = {"trials": 4, "splits": 3, "seeds": 2, "epochs": 10, "hidden": (8,)}
-COMMAND = [sys.executable, "-m", "schuss", "compare", "diabetes", "--optimizers", "adam,sgd,muon", "--json"]
+COMMAND = [
+    sys.executable,
+    "-m",
+    "schuss",
+    "compare",
+    "diabetes",
+    "--optimizers",
+    "adam,sgd,muon",
+    "--splits",
+    "3",
+    "--json",
+]
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
 
 @pytest.fixture
 def runs(monkeypatch):
     """The runs that are really carried out."""
-    seen, run = [], DenseRunner.run
-    monkeypatch.setattr(DenseRunner, "run", lambda self, group: seen.extend(group) or run(self, group))
+    seen, run = [], DenseWorkload.train
+    monkeypatch.setattr(DenseWorkload, "train", lambda self, group, _: seen.extend(group) or run(self, group))
     return seen
 
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    return schuss.compare("diabetes", optimizers="adam,sgd,muon", out=tmp_path_factory.mktemp("whole")).to_dict()
+    return schuss.compare(
+        "diabetes", optimizers="adam,sgd,muon", splits=3, out=tmp_path_factory.mktemp("whole")
+    ).to_dict()
 
 
 def contents(folder):
@@ -54,13 +67,13 @@ def assert_resumes(folder, runs, undisturbed):
     with pytest.raises(schuss.InputError, match="has not finished"):
         schuss.load(folder)
     runs.clear()
-    assert schuss.compare("diabetes", optimizers="adam,sgd,muon", out=folder).to_dict() == undisturbed
+    assert schuss.compare("diabetes", optimizers="adam,sgd,muon", splits=3, out=folder).to_dict() == undisturbed
     assert 0 < len(runs) < undisturbed["runs"]
     assert contents(folder).keys() == {"study.sqlite", "report.html", "ranking.csv"}
 
 
 @posix
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("how", [pytest.param("SIGINT", marks=pytest.mark.slow), "SIGKILL"])
 def test_an_interrupted_study_resumes(tmp_path, how, runs, undisturbed):
     process = start(tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     process.send_signal(getattr(signal, how))
@@ -87,7 +100,7 @@ def test_a_second_process_is_refused(tmp_path, undisturbed):
     process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(schuss.InputError, match="another process is using"):
-            schuss.compare("diabetes", optimizers="adam,sgd,muon", out=tmp_path)
+            schuss.compare("diabetes", optimizers="adam,sgd,muon", splits=3, out=tmp_path)
     finally:
         process.send_signal(signal.SIGCONT)
     assert process.wait(120) == 0
@@ -144,7 +157,7 @@ def test_another_study_s_folder_is_left_as_it_is(tmp_path, change, words):
         ("study.sqlite", "CREATE TABLE mine (x)", "not written by Schuss"),
         (
             "study.sqlite",
-            "CREATE TABLE t (x); PRAGMA application_id = 0x53636873; PRAGMA user_version = 2",
+            "CREATE TABLE t (x); PRAGMA application_id = 0x53636873; PRAGMA user_version = 3",
             "newer Schuss",
         ),
     ],
@@ -203,11 +216,12 @@ def test_an_exception_in_some_runs_is_shown_and_the_rest_go_on():
     assert result.table.diverged.tolist() == [0, 0]
 
 
-def test_an_exception_in_every_run_stops_the_study_at_once_and_is_not_kept(runs, monkeypatch):
+def test_an_exception_in_every_run_stops_the_study_at_once_and_is_not_kept(studies, monkeypatch):
     broken = schuss.ThirdParty(Flaky)
     with monkeypatch.context() as patch:
         patch.setattr(Flaky, "limit", 0)
         with pytest.raises(schuss.InputError, match=r"(?s)every run fails.*in step.*too fast for me"):
             schuss.compare("wine", optimizers=broken, jobs=1, **QUICK)
-    assert len(runs) == 4
+    with closing(sqlite3.connect(*studies.glob("*/study.sqlite"))) as connection:
+        assert connection.execute("SELECT count(*) FROM runs").fetchone() == (4,)
     assert schuss.compare("wine", optimizers=broken, jobs=1, **QUICK).table.diverged[0] == 0

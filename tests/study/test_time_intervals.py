@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import schuss
+from schuss.data.tables import draw_split, load_table
 from schuss.study.intervals import paired_interval
 from schuss.study.verdict import judge
-from schuss.tasks.tables import draw_split, load_table
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["x", "y"]).assign(day=np.arange(300))
 

@@ -8,11 +8,12 @@ from scipy import stats
 
 from schuss.report.words import why
 from schuss.rules.spaces import Range
+from schuss.study.budget import Plan
 from schuss.study.intervals import paired_interval
-from schuss.study.records import Contender, Finalist, SplitResult, Study
-from schuss.study.runs import Outcome
+from schuss.study.records import Candidate, Finalist, SplitResult, Study
 from schuss.study.selection import pick
 from schuss.study.verdict import judge
+from schuss.tasks.runs import Outcome
 
 
 def finalist(label, score=0.5, validation=(0.5, 0.5), diverged=False, point=()):
@@ -20,9 +21,9 @@ def finalist(label, score=0.5, validation=(0.5, 0.5), diverged=False, point=()):
 
 
 def study_of(splits, higher_is_better=False):
-    about = SimpleNamespace(higher_is_better=higher_is_better, fixed_test=False)
-    contenders = [Contender(each.label, "adam", {"lr": 0.001}, {"lr": Range(1, 2)}, "Adam") for each in splits[0].tuned]
-    return Study(about, None, None, contenders, splits, 0, 0)
+    info = SimpleNamespace(higher_is_better=higher_is_better, fixed_test=False, clip=None, tested=True)
+    candidates = [Candidate(each.label, "adam", {"lr": 0.001}, {"lr": Range(1, 2)}, "Adam") for each in splits[0].tuned]
+    return Study(info, Plan(), None, candidates, splits, 0, 0)
 
 
 def simulated(scores, reference, diverged=(), higher_is_better=False):
@@ -70,11 +71,11 @@ def test_a_positive_gain_is_better_under_every_metric(higher_is_better):
     study = simulated(np.outer([0.9, 1.1], reference) + noise, reference, higher_is_better=higher_is_better)
     verdict = judge(study)
     best, worst = verdict.ranking
-    assert best.contender.label == ("1" if higher_is_better else "0")
+    assert best.candidate.label == ("1" if higher_is_better else "0")
     assert (best.gain.estimate, worst.gain.estimate) == pytest.approx((0.1, -0.1), abs=0.005)
     assert best.gain.low > 0 > worst.gain.high
     assert (best.tied_with_best, worst.tied_with_best) == (True, False)
-    assert f"{best.contender.label} is ahead of all the others" in why(study, verdict)
+    assert f"{best.candidate.label} is ahead of all the others" in why(study, verdict)
 
 
 @pytest.mark.parametrize("score", [0.0, 0.3])
@@ -89,8 +90,8 @@ def test_an_optimizer_that_always_diverges_comes_last_and_is_never_picked(positi
     scores[position] = 0.1
     verdict = verdict_of(scores, [0.5] * 4, diverged=[position])
     last = verdict.ranking[-1]
-    assert (last.contender.label, last.diverged, last.tied_with_best) == (str(position), 1, False)
-    assert verdict.recommendation.contender.label != str(position)
+    assert (last.candidate.label, last.diverged, last.tied_with_best) == (str(position), 1, False)
+    assert verdict.recommendation.candidate.label != str(position)
 
 
 @pytest.mark.parametrize("position", [0, 1, 2])
@@ -98,7 +99,7 @@ def test_a_run_without_any_score_counts_as_its_split_s_worst(position):
     scores = np.full((3, 4), 0.5)
     scores[position, 1] = np.nan
     last = verdict_of(scores, [0.5] * 4).ranking[-1]
-    assert (last.contender.label, last.score) == (str(position), (3 * 0.5 + 5.0) / 4)
+    assert (last.candidate.label, last.score) == (str(position), (3 * 0.5 + 5.0) / 4)
 
 
 def test_a_split_keeps_the_robust_default_unless_another_is_clearly_better():
@@ -122,6 +123,6 @@ def test_the_recommendation_follows_validation_and_scores_the_picks():
 
     verdict = judge(study_of((split("a", 0.01), split("a", 0.03), split("b", 0.02))))
     choice = verdict.recommendation
-    assert verdict.ranking[0].contender.label == "b"
-    assert (choice.contender.label, choice.params, choice.picked) == ("a", {"lr": 0.02}, 2)
+    assert verdict.ranking[0].candidate.label == "b"
+    assert (choice.candidate.label, choice.params, choice.picked) == ("a", {"lr": 0.02}, 2)
     assert choice.score == pytest.approx((0.6 + 0.6 + 0.3) / 3)

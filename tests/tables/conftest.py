@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from schuss.tasks.tables import load_table
+from schuss.data.tables import load_table
 
 
 @pytest.fixture

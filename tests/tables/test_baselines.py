@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_squared_error
 from threadpoolctl import threadpool_info
 
-from schuss.tasks.tables import Encoded, Part, baseline_outputs, constant_outputs, draw_split, encode, load_table
+from schuss.data.tables import Encoded, Part, baseline_outputs, constant_outputs, draw_split, encode, load_table
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:'C' was deprecated:FutureWarning")
 PROBLEMS = ["binary", "multiclass", "regression"]

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from schuss.tasks.tables import Split, draw_split, encode, load_table
+from schuss.data.tables import Split, draw_split, encode, load_table
 
 SPLIT = Split(np.arange(72), np.arange(72, 96), np.arange(96, 120))
 

@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from schuss.data.tables import delimited, limits, load_table
+from schuss.data.tables.grids import batches_of, joined
+from schuss.data.tables.layout import TOP
 from schuss.errors import InputError
-from schuss.tasks.tables import delimited, limits, load_table
-from schuss.tasks.tables.grids import batches_of, joined
-from schuss.tasks.tables.layout import TOP
 
 
 def csv(frame, **options):

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from schuss.tasks.fingerprints import Fingerprint
+from schuss.user_code.fingerprints import Fingerprint
 
 
 @pytest.mark.parametrize("kind", [pd.Series, pd.Index, lambda values: pd.DataFrame({"a": values, "b": ["x", "y"]})])

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from schuss.data.tables import BUILT_IN, load_table
 from schuss.errors import InputError
-from schuss.tasks.tables import BUILT_IN, load_table
 
 ROWS = np.arange(120)
 SHUFFLED = np.random.default_rng(1).permutation(120)

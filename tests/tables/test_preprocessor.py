@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, mean_absolute_error
 
 import schuss
 from schuss import InputError, Preprocessor
-from schuss.study.runners import runner_for
+from schuss.tasks.loading import workload_for
 
 
 def german(frame, path, **options):
@@ -38,7 +38,7 @@ OPTIONS = {"target": "paid", "dates": "founded", "missing": -999}
 
 
 def test_the_arrays_are_the_comparisons(messy):
-    data, compared = schuss.prepare(messy, split=3, seed=5, **OPTIONS), runner_for(messy, seed=5, **OPTIONS).data(3)
+    data, compared = schuss.prepare(messy, split=3, seed=5, **OPTIONS), workload_for(messy, seed=5, **OPTIONS).data(3)
     for name in ("train", "validation", "test"):
         np.testing.assert_array_equal(getattr(data, name).x, getattr(compared, name).x)
         np.testing.assert_array_equal(getattr(data, name).y[:, 0], messy.paid[getattr(data.rows, name)] == "yes")

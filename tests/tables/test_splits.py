@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from schuss.tasks.tables import draw_split, load_table
+from schuss.data.tables import draw_split, load_table
 
 
 def parts(table, seed=0, index=0):

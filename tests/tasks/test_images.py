@@ -18,12 +18,13 @@ import pytest
 from gpus import needs_gpu
 
 from schuss import ThirdParty
+from schuss.data.images.files import PUBLICATIONS, load_images
 from schuss.engines.training import Training
 from schuss.errors import InputError
 from schuss.rules.catalogue import find
-from schuss.study.runners import IMAGE_TASKS, runner_for
-from schuss.study.runs import Run
-from schuss.tasks.images.files import PUBLICATIONS, load_images
+from schuss.tasks.image_catalogue import IMAGE_TASKS
+from schuss.tasks.loading import workload_for
+from schuss.tasks.runs import Run
 
 RANDOM = np.random.default_rng(0)
 DIGITS, PHOTOS = (RANDOM.integers(256, size=(60, *shape), dtype=np.uint8) for shape in ((1, 28, 28), (3, 32, 32)))
@@ -121,22 +122,22 @@ WEIGHTS = {
 
 @pytest.mark.parametrize("name", WEIGHTS)
 def test_every_model_has_the_thesis_s_size_and_runs(publisher, name):
-    runner = runner_for(name)
-    [outcome] = runner.run([Run(find("adamw-ema"), (), 0, 0, True, Training(2, 13))])
-    assert (runner.cost.weights, runner.cost.compiled) == (WEIGHTS[name], "cnn" not in name)
-    assert (runner.cost.training_rows, runner.about.fixed_test) == (40, True)
-    assert (outcome.steps, outcome.diverged) == (6 if name.endswith("bn") else 8, False)
-    assert runner.baselines(0) == {"constant": pytest.approx(np.log(10))}
+    workload = workload_for(name)
+    [outcome] = workload.train([Run(find("adamw-ema"), (), 0, 0, True, Training(2, 13))])
+    assert (workload.cost.weights, workload.cost.compiled) == (WEIGHTS[name], "cnn" not in name)
+    assert (workload.cost.training_rows, workload.info.fixed_test) == (40, True)
+    assert (outcome.steps, outcome.diverged) == (6 if name.endswith(("bn", "cnn")) else 8, False)
+    assert workload.baselines(0) == {"constant": pytest.approx(np.log(10))}
 
 
 def test_both_engines_see_the_same_pixels(publisher):
     import torch
 
-    runner = runner_for("cifar10-mlp-bn", hidden=(7,))
+    workload = workload_for("cifar10-mlp-bn", hidden=(7,))
     runs = [
         Run(rule, (("lr", 0.001),), 0, 0, True, Training(2, 8)) for rule in (find("sgd"), ThirdParty(torch.optim.SGD))
     ]
-    compiled, other = runner.run(runs)
+    compiled, other = workload.train(runs)
     np.testing.assert_allclose(compiled.curves.training_loss, other.curves.training_loss, rtol=1e-4)
     assert compiled.test_score == pytest.approx(other.test_score, rel=1e-4)
 
@@ -144,18 +145,18 @@ def test_both_engines_see_the_same_pixels(publisher):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_a_dense_network_in_pytorch_follows_the_compiled_engine(publisher, monkeypatch, device):
     runs = [Run(find(name), (("lr", 0.001),), 0, 7, True, Training(5, 8)) for name in ("sgd", "nesterov")]
-    expected = runner_for("cifar10-mlp3-bn", hidden=(7, 6, 5)).run(runs)
-    monkeypatch.setattr("schuss.study.runners.images.asks_for_gpu", lambda device: True)
-    runner = runner_for("cifar10-mlp3-bn", hidden=(7, 6, 5), device=device)
-    assert runner.plan.device.type == device
-    for found, compiled in zip(runner.run(runs), expected, strict=True):
+    expected = workload_for("cifar10-mlp3-bn", hidden=(7, 6, 5)).train(runs)
+    monkeypatch.setattr("schuss.tasks.images.asks_for_gpu", lambda device: True)
+    workload = workload_for("cifar10-mlp3-bn", hidden=(7, 6, 5), device=device)
+    assert workload.uses_pytorch
+    for found, compiled in zip(workload.train(runs, device), expected, strict=True):
         np.testing.assert_allclose(found.curves.training_loss, compiled.curves.training_loss, rtol=1e-3)
         assert found.test_score == pytest.approx(compiled.test_score, rel=1e-3)
 
 
 def test_a_misspelt_name_gets_a_suggestion():
     with pytest.raises(InputError, match='did you mean "cifar10-cnn"'):
-        runner_for("cifar-10-cnn")
+        workload_for("cifar-10-cnn")
 
 
 def real(name):
@@ -167,8 +168,10 @@ def real(name):
 
 @pytest.mark.parametrize(("name", "accuracy"), [("fashion-mnist-mlp-bn", 0.8), ("cifar10-cnn", 0.35)])
 def test_learns_the_real_images(name, accuracy):
-    runner = runner_for(real(name), metric="accuracy")
-    [outcome] = runner.run([Run(find("adam"), (("lr", 0.003),), 0, 0, True, Training(batch_size=128, max_steps=200))])
+    workload = workload_for(real(name), metric="accuracy")
+    [outcome] = workload.train(
+        [Run(find("adam"), (("lr", 0.003),), 0, 0, True, Training(batch_size=128, max_steps=200))]
+    )
     assert outcome.test_score > accuracy
 
 
@@ -176,11 +179,12 @@ def test_dense_models_never_import_pytorch():
     script = f"""
 import sys
 from schuss.rules.catalogue import find
-from schuss.study.runners import runner_for
+from schuss.tasks.loading import workload_for
 from schuss.engines.training import Training
-from schuss.study.runs import Run
+from schuss.tasks.runs import Run
 for source in ("iris", {real("mnist")!r}):
-    [outcome] = runner_for(source, metric="accuracy").run([Run(find("adam"), (), 0, 0, True, Training(max_steps=600))])
+    run = Run(find("adam"), (), 0, 0, True, Training(max_steps=600))
+    [outcome] = workload_for(source, metric="accuracy").train([run])
     assert outcome.test_score > 0.88 and "torch" not in sys.modules, outcome
 """
     subprocess.run([sys.executable, "-c", script], check=True)

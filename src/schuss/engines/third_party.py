@@ -6,10 +6,10 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any
 
-from schuss.errors import InputError, suggestion
+from schuss.errors import InputError, require, suggestion
 from schuss.rules.settings import Setting
 from schuss.rules.spaces import Range, setting_of, value_at
-from schuss.tasks.fingerprints import Fingerprint
+from schuss.user_code.fingerprints import Fingerprint
 
 
 class ThirdParty:
@@ -34,6 +34,9 @@ class ThirdParty:
             raise InputError(f"ThirdParty takes an optimizer class, such as torch.optim.RAdam, not {cls!r:.60}")
         self.cls, self.name, self.fixed = cls, name or cls.__name__.lower(), fixed
         arguments, open_ended = _arguments(cls)
+        for inner in (each for each in fixed.values() if isinstance(each, type) and hasattr(each, "step")):
+            # A wrapper such as SAM hands its further keywords to the optimizer that it is given.
+            arguments = {k: v for k, v in _arguments(inner)[0].items() if open_ended} | arguments
         defaults = {key: default for key, default in arguments.items() if default is not inspect.Parameter.empty}
         if space is None:
             rate = (defaults | fixed).get("lr")
@@ -76,14 +79,28 @@ class ThirdParty:
         return f"ThirdParty({self.cls.__name__}, name={self.name!r})"
 
 
+def lbfgs() -> ThirdParty:
+    """PyTorch's L-BFGS, with one iteration in a step, so that a step costs about what another optimizer's does."""
+    require("torch", "lbfgs")
+    import torch
+
+    search: dict[str, Any] = {
+        "line_search_fn": "strong_wolfe",
+        "max_eval": 25,
+        "tolerance_grad": 0.0,
+        "tolerance_change": 0.0,
+    }
+    return ThirdParty(torch.optim.LBFGS, {"lr": (0.1, 2.0)}, max_iter=1, **search)
+
+
 def _arguments(cls: type) -> tuple[dict[str, Any], bool]:
     """The defaults of the arguments after the parameters, and whether further keywords are taken."""
     arguments: dict[str, Any] = {}
     open_ended = True
     for base in (base for base in cls.__mro__[:-1] if "__init__" in vars(base)):
-        if base.__module__ == "torch.optim.optimizer" or not open_ended:
-            break
         parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())
+        if not open_ended or [each.name for each in parameters[2:]] == ["defaults"]:  # as `Optimizer` itself takes
+            break
         named = [p for p in parameters[2:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         arguments = {p.name: p.default for p in named if not arguments or p.default is not p.empty} | arguments
         open_ended = parameters[-1].kind is inspect.Parameter.VAR_KEYWORD

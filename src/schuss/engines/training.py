@@ -18,7 +18,8 @@ CALIBRATION_BATCHES = 16
 """Averaged weights get batch-norm statistics of their own from this many training batches."""
 
 _LONGEST_INTERVAL = 1000  # steps between validations
-_FEWEST_VALIDATIONS = 8  # of a capped run
+_FEWEST_VALIDATIONS = 8  # of a capped or fixed run
+_USUAL_VALIDATIONS = 70  # until a run stops early
 _FEWEST_CHECKED = 256  # validation rows
 _SAMPLES = 4  # steps between two validations whose statistics are taken
 _MOST_POINTS = 256
@@ -38,6 +39,11 @@ class Pace:
     @property
     def validations(self) -> int:
         return -(-self.steps // self.interval)
+
+    @property
+    def expected_steps(self) -> int:
+        """Of a run that may stop early."""
+        return min(self.steps, _USUAL_VALIDATIONS * self.interval)
 
     @property
     def sampling(self) -> int:
@@ -60,6 +66,8 @@ class Training:
     patience: int = 16
     """Training ends after this many validations without a lower loss. Unless epochs are long, each has one."""
     max_steps: int | None = None
+    steps: int | None = None
+    """If given, a run takes exactly so many."""
 
     def pace(self, rows: int, batch_norm: bool = False) -> Pace:
         """Batch norm cannot learn from one row, so with it an epoch leaves out a row that would be alone."""
@@ -67,6 +75,8 @@ class Training:
         if batch_norm and rows % batch_size == 1:
             rows -= 1
         epoch = -(-rows // batch_size)
+        if self.steps:
+            return Pace(rows, batch_size, self.steps, -(-self.steps // _FEWEST_VALIDATIONS))
         steps, interval = self.epochs * epoch, min(epoch, _LONGEST_INTERVAL)
         if self.max_steps is not None and self.max_steps < steps:
             steps, interval = self.max_steps, min(interval, -(-self.max_steps // _FEWEST_VALIDATIONS))
@@ -133,8 +143,8 @@ class Trained:
     weights: Any
     """The checkpoint of the lowest validation loss, in the engine's own form; None if no loss was finite."""
     seconds: float
-    outputs: Any = None
-    """Of the checkpoint on all validation rows, if the engine has them at hand."""
+    evaluation: Any = None
+    """Of the checkpoint on all validation rows, if the engine has that at hand."""
 
     @property
     def training_losses(self) -> np.ndarray:

@@ -184,6 +184,7 @@ class RuleOptimizer(torch.optim.Optimizer):
         """Switch to the evaluation weights. Trainers call this; `evaluation` also handles batch norm."""
         if not self.averages or self._mode["evaluating"]:
             return
+        self._mode["has evaluated"] = True
         plan = self._plan
         if plan is None or not plan.fits(self.param_groups, self.state, self.backend):
             # A parameter that has a gradient but has taken no step has no average.
@@ -207,6 +208,11 @@ class RuleOptimizer(torch.optim.Optimizer):
     def averages(self) -> bool:
         """Whether the weights to evaluate differ from those being trained."""
         return any(map(self.rule.averages, self.param_groups))
+
+    @property
+    def has_evaluated(self) -> bool:
+        """Whether the model has ever been given separate evaluation weights."""
+        return self._mode.get("has evaluated", False)
 
     def _states(self) -> list[tuple[Tensor, Any]]:
         """Users may keep other values in `state` too."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from schuss.optim.base import RuleOptimizer
 from schuss.optim.documentation import documentation
-from schuss.rules.catalogue import CLASSES, find, is_built_in
+from schuss.rules.catalogue import is_built_in
 from schuss.rules.rule import Rule
 
 _SWITCHES = {"foreach": None, "fused": None, "capturable": False, "differentiable": False}
@@ -76,10 +76,3 @@ def optimizer_class(rule: Rule) -> type[RuleOptimizer]:
 
 def _blank(rule: Rule) -> RuleOptimizer:
     return object.__new__(optimizer_class(rule))
-
-
-def create(name: str | Rule, params: Any, **settings: Any) -> RuleOptimizer:
-    """Build any optimizer of `schuss list`, or a rule of your own, for parameters, parameter groups or a module."""
-    rule = find(name)
-    of_class = CLASSES[rule.class_name] if is_built_in(rule) else rule
-    return optimizer_class(of_class)(params, **(rule.defaults | settings))

@@ -10,7 +10,7 @@ from torch import Tensor
 from schuss.compiler.dispatch import BackendName
 from schuss.errors import InputError
 from schuss.optim.base import RuleOptimizer
-from schuss.optim.classes import create
+from schuss.optim.recipes import create
 from schuss.rules.catalogue import find
 from schuss.rules.rule import Rule
 from schuss.rules.spaces import settings_at

@@ -14,7 +14,7 @@ from schuss.papers.fatima.rows import TITANIC, table_for
 from schuss.papers.laboratory import Laboratory, Options, laboratory, measurements_in
 from schuss.papers.reproduction import Reproduction
 from schuss.report.files import publish
-from schuss.tasks.process import settings_kept
+from schuss.user_code.process import settings_kept
 
 
 @settings_kept

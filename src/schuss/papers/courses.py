@@ -8,7 +8,7 @@ import numpy as np
 from schuss.engines.training import STATISTICS, Curves
 from schuss.papers.laboratory import Bench
 from schuss.study.profiles import CURVES
-from schuss.study.runs import Run
+from schuss.tasks.runs import Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +27,9 @@ class Courses:
 
 def courses_of(bench: Bench, runs: Sequence[Run]) -> Courses:
     """A run that diverged keeps its last values from there on. One that did so in its first epoch has only NaN."""
-    every = [curves for run in runs if (curves := bench.ledger.curves(run))]
+    every = [curves for run in runs if (curves := bench.cache.curves(run))]
     training = runs[0].training
-    epoch = training.pace(bench.ledger.runner.cost.training_rows).steps / training.epochs
+    epoch = bench.cache.workload.pace(training).steps / training.epochs
     steps = max((curves.steps for curves in every), key=lambda steps: steps.max(initial=0))
     steps = steps if len(steps) else np.array([epoch])
 

@@ -19,12 +19,12 @@ from schuss.papers.records import Measurement
 from schuss.report.console import progress_bar, speaker
 from schuss.rules.rule import Rule
 from schuss.rules.spaces import Point
-from schuss.study.execution import local_executor
-from schuss.study.ledger import Ledger
-from schuss.study.runners import Runner
-from schuss.study.runs import Outcome, Run
-from schuss.study.seeds import derive_seed
+from schuss.study.cache import RunCache
+from schuss.study.executors import local_executor
 from schuss.study.store import Store, study_folder, usual_folder
+from schuss.tasks.protocol import Device, Workload
+from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.seeds import derive_seed
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def to_the_end(epochs: int, batch_size: int) -> Training:
 class Bench:
     """Runs on one task."""
 
-    ledger: Ledger
+    cache: RunCache
     seed: int
 
     def runs(
@@ -73,7 +73,7 @@ class Bench:
 
     def finish(self, sets: Sequence[Sequence[Run]]) -> list[list[Outcome]]:
         """Carry out equally large sets of runs. They take turns, so that a busy spell slows all of them alike."""
-        found = self.ledger.finish([run for turn in zip(*sets, strict=True) for run in turn])
+        found = self.cache.finish([run for turn in zip(*sets, strict=True) for run in turn])
         if error := next((outcome.error for outcome in found if outcome.error), None):
             raise TaskError(f"a run failed; the finished ones are kept.\n\n{error}")
         return [found[at :: len(sets)] for at in range(len(sets))]
@@ -85,26 +85,24 @@ class Laboratory:
         self.say = speaker(options.progress)
 
     @contextmanager
-    def bench(self, runner: Runner, work: int = 0) -> Iterator[Bench]:
+    def bench(self, workload: Workload, work: int = 0, device: str | None = None) -> Iterator[Bench]:
         """`work` is the sum of the epochs of all runs to come, for the progress bar."""
         shown = self.options.progress and work > 0
-        with local_executor(runner, self.cores) as executor, progress_bar(shown, work) as advance:
+        with local_executor(workload, self.cores, device) as executor, progress_bar(shown, work) as advance:
 
             def on_done(run: Run, is_new: bool) -> None:
                 if shown:
                     advance(run.training.epochs, is_new)
 
-            yield Bench(Ledger(runner, executor, self.store, on_done, runner.about.digest), self.options.seed)
+            scope = workload.digest + executor.device.kind * workload.uses_pytorch
+            yield Bench(RunCache(workload, executor, self.store, on_done, scope), self.options.seed)
 
-    def hardware(self, runner: Runner) -> str:
+    def hardware(self, device: Device) -> str:
         name = platform.processor() or platform.machine()
         with suppress(OSError, IndexError):
             name = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())[0]
-        device = getattr(getattr(runner, "plan", None), "device", None)
-        if device is not None and device.type != "cpu":
-            import torch
-
-            return torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)
+        if device.kind != "cpu":
+            return device.name or device.kind
         return f"{self.cores} core{'s' * (self.cores > 1)} of {name}"
 
     def keep(self, measurement: Measurement) -> None:

@@ -1,4 +1,4 @@
-"""A finished experiment as plain data. These classes are stored, so a new field needs a default."""
+"""A finished experiment as plain data. `schuss.study.formats` says how it is stored."""
 
 import math
 from collections.abc import Mapping

@@ -47,14 +47,18 @@ def _of_optimizers(study: Study, verdict: Verdict) -> Iterator[Diagnosis]:
 
     def on_edge(standing: Standing, side: int) -> bool:
         at = standing.position
-        sides = [edge(standing.contender, split.trials[at], split.tuned[at].point) for split in study.splits]
+        sides = [edge(standing.candidate, split.trials[at], split.tuned[at].point) for split in study.splits]
         return not stuck(standing) and sides.count(side) > len(sides) / 2
 
-    constant = "the mean" if study.about.problem == "regression" else "the majority class"
-    init = (study.about.network or {}).get("init")
+    constant = "the mean" if study.info.problem == "regression" else "the majority class"
+    init = (study.info.network or {}).get("init")
     remedy = "try one that keeps the signal's size, such as He's"
     if init:
         remedy = f"it is {init} here, so try --init {'glorot' if init == 'he' else 'he'}"
+    stops_early = not study.plan.training.steps and bool(study.pace.batch_size)
+    against_overfitting = "try shorter runs"
+    if stops_early or study.info.network:
+        against_overfitting = "keep the early stopping, without which these scores do not hold"
     findings: dict[str, tuple[Callable[[Standing], bool], str]] = {
         "diverged": (
             lambda standing: share(standing, lambda outcome: outcome.diverged and not outcome.error) > 0,
@@ -68,11 +72,10 @@ def _of_optimizers(study: Study, verdict: Verdict) -> Iterator[Diagnosis]:
         ),
         "overfits": (
             lambda standing: shows(standing, lambda profile: profile.overfit > _OVERFIT),
-            "Overfits: {}. The validation loss rises while the training loss falls, so keep the early stopping, "
-            "without which these scores do not hold.",
+            f"Overfits: {{}}. The validation loss rises while the training loss falls, so {against_overfitting}.",
         ),
         "unfinished": (
-            lambda standing: shows(standing, lambda profile: profile.unfinished > 0.5),
+            lambda standing: stops_early and shows(standing, lambda profile: profile.unfinished > 0.5),
             "Still improving when training ended: {}. With more --epochs the order may change.",
         ),
         "upper edge": (
@@ -85,7 +88,7 @@ def _of_optimizers(study: Study, verdict: Verdict) -> Iterator[Diagnosis]:
         ),
     }
     for kind, (holds, text) in findings.items():
-        if labels := [standing.contender.label for standing in verdict.ranking if holds(standing)]:
+        if labels := [standing.candidate.label for standing in verdict.ranking if holds(standing)]:
             yield Diagnosis(kind, labels, text.format(listing(labels)))
 
 

@@ -62,12 +62,12 @@ def _axis(verdict: Verdict) -> Axis:
 def _styles(study: Study, verdict: Verdict) -> list[Style]:
     """By position in the field, with the reference last. Charts start with the choice, the best and the worst."""
     order = [standing.position for standing in verdict.ranking]
-    chosen = [study.contenders.index(verdict.recommendation.contender)] if verdict.recommendation else []
+    chosen = [study.candidates.index(verdict.recommendation.candidate)] if verdict.recommendation else []
     shown = list(dict.fromkeys([*list(dict.fromkeys(chosen + order))[: _SHOWN - 1], order[-1]]))
     looks, turns = list(product(DASHES, COLOURS)), list(dict.fromkeys(shown + order))
     styles = [
-        Style(contender.label, *looks[turns.index(at) % len(looks)][::-1], at in shown)
-        for at, contender in enumerate(study.contenders)
+        Style(candidate.label, *looks[turns.index(at) % len(looks)][::-1], at in shown)
+        for at, candidate in enumerate(study.candidates)
     ]
     return [*styles, Style("Adam at its defaults", "#222222", "3,3", True)]
 
@@ -81,7 +81,7 @@ def _first_screen(study: Study, verdict: Verdict) -> dict[str, Any]:
         "zero": Interval(0, 0, 0),
         "axis": _axis(verdict),
         "styles": _styles(study, verdict),
-        "line": choice and pytorch_line(choice.contender, choice.params),
+        "line": choice and pytorch_line(choice.candidate, choice.params, study.info.grouped),
         "scripts": scripts(study, choice) if choice else {},
         "diagnoses": diagnoses(study, verdict),
     }

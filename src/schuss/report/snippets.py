@@ -8,47 +8,52 @@ from typing import Any
 from schuss.report.templating import render
 from schuss.report.words import figure
 from schuss.rules.catalogue import CATALOGUE, CLASSES
-from schuss.study.records import Contender, Study
+from schuss.rules.schedule import Schedule
+from schuss.study.records import Candidate, Study
 from schuss.study.selection import pick
 from schuss.study.verdict import Recommendation
 
 
-def pytorch_line(contender: Contender, params: Mapping[str, Any]) -> str:
-    """One line, in which `model` is the user's module."""
-    weights, settings = "model" if contender.matrices else "model.parameters()", _printed(params)
-    if contender.module:
-        return _call(_identifier(contender.class_name), weights, contender.fixed | settings)
-    if not contender.class_name:
-        return _call("schuss.optim.create", f"{_identifier(contender.name)}, {weights}", settings)
-    usual = CLASSES[contender.class_name].defaults
-    presets = {name: value for name, value in CATALOGUE[contender.name].defaults.items() if value != usual[name]}
-    return _call(f"schuss.optim.{contender.class_name}", weights, settings | _printed(presets | dict(params)))
+def pytorch_line(candidate: Candidate, params: Mapping[str, Any], grouped: bool = False) -> str:
+    """One line with the whole recipe, in which `model` is the user's module and `groups` the task's function."""
+    weights, settings = "model" if candidate.matrices or grouped else "model.parameters()", _printed(params)
+    groups = {"groups": "groups"} if grouped else {}
+    if candidate.module and not (grouped or {"clip", "schedule"} & params.keys()):
+        return _call(_identifier(candidate.class_name), weights, candidate.fixed | settings)
+    if candidate.module or not candidate.class_name or grouped:
+        name = _identifier(candidate.class_name if candidate.module else candidate.name)
+        name = f'"{candidate.name}"' if candidate.class_name and not candidate.module else name
+        return _call("schuss.optim.create", f"{name}, {weights}", groups | candidate.fixed | settings)
+    usual = CLASSES[candidate.class_name].defaults
+    presets = {name: value for name, value in CATALOGUE[candidate.name].defaults.items() if value != usual[name]}
+    return _call(f"schuss.optim.{candidate.class_name}", weights, settings | _printed(presets | dict(params)))
 
 
-def keras_line(contender: Contender, params: Mapping[str, Any]) -> str | None:
-    if contender.module:
+def keras_line(candidate: Candidate, params: Mapping[str, Any]) -> str | None:
+    if candidate.module:
         return None
-    rule = f'"{contender.name}"' if contender.class_name else _identifier(contender.name)
+    rule = f'"{candidate.name}"' if candidate.class_name else _identifier(candidate.name)
     return _call("schuss.keras.Optimizer", rule, _printed(params))
 
 
 def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
     """By framework: for a table, all from reading it to predicting new rows; for any other task, the optimizer."""
-    contender, about = choice.contender, study.about
+    candidate, info = choice.candidate, study.info
     values = {
-        "contender": contender,
-        "imported": _import(contender),
+        "candidate": candidate,
+        "imported": _import(candidate),
         "training": study.plan.training,
         "pace": study.pace,
+        "info": info,
     }
-    lines = {"PyTorch": pytorch_line(contender, choice.params), "Keras": keras_line(contender, choice.params)}
-    if not about.network:
+    line = pytorch_line(candidate, choice.params, info.grouped)
+    lines = {"PyTorch": line, "Keras": keras_line(candidate, choice.params)}
+    if not info.network:
         return {"PyTorch": render("optimizer.py.jinja", line=lines["PyTorch"], **values)}
     scores = [fmean([outcome.test_score for outcome in pick(split).outcomes]) for split in study.splits]
     values |= _data(study) | {
-        "network": about.network,
-        "problem": about.problem,
-        "about": about,
+        "network": info.network,
+        "problem": info.problem,
         "splits": len(scores),
         "score": figure(choice.score),
         "lowest": figure(min(scores)),
@@ -59,7 +64,7 @@ def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
 
 def _data(study: Study) -> dict[str, Any]:
     """The arguments of `prepare`, and what the reader has to supply. Early studies did not record them."""
-    options = dict({"target": study.about.target} if study.source is None else study.source)
+    options = dict({"target": study.info.target} if study.source is None else study.source)
     source = _literal(options.pop("source")) if "source" in options else "table"
     options |= {"seed": study.plan.seed} if study.plan.seed else {}
     unnamed = "" if source != "table" else "`table` is what was compared."
@@ -77,11 +82,11 @@ def _literal(value: Any) -> str:
     return f'"{text[1:-1]}"' if isinstance(value, str) and '"' not in value else text
 
 
-def _import(contender: Contender) -> str:
-    if contender.module not in ("", "__main__") and contender.module.replace(".", "_").isidentifier():
-        return f"from {contender.module} import {_identifier(contender.class_name)}"
-    if contender.module or not contender.class_name:
-        return f"# Import your own {_identifier(contender.class_name or contender.name)} here."
+def _import(candidate: Candidate) -> str:
+    if candidate.module not in ("", "__main__") and candidate.module.replace(".", "_").isidentifier():
+        return f"from {candidate.module} import {_identifier(candidate.class_name)}"
+    if candidate.module or not candidate.class_name:
+        return f"# Import your own {_identifier(candidate.class_name or candidate.name)} here."
     return ""
 
 
@@ -90,7 +95,7 @@ def _call(function: str, first: str, settings: Mapping[str, str]) -> str:
 
 
 def _printed(params: Mapping[str, Any]) -> dict[str, str]:
-    return {name: repr(value) for name, value in params.items()}
+    return {name: "schuss." * isinstance(value, Schedule) + repr(value) for name, value in params.items()}
 
 
 def _identifier(name: str) -> str:

@@ -15,12 +15,10 @@ from schuss.study.verdict import Recommendation, Standing, Verdict
 
 def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
     """Without timings, so that it is the same for the same seed."""
-    about, choice = study.about, verdict.recommendation
+    info, choice = study.info, verdict.recommendation
     found = {
-        **{
-            name: getattr(about, name) for name in ("problem", "rows", "target", "classes", "columns", "notes", "model")
-        },
-        "metric": about.metric,
+        **{name: getattr(info, name) for name in ("problem", "rows", "target", "classes", "columns", "notes", "model")},
+        "metric": info.metric,
         "plan": study.plan,
         "runs": study.runs,
         "steps": study.steps,
@@ -32,7 +30,8 @@ def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
             for standing in verdict.ranking
         ],
         "recommendation": choice
-        and _line(choice) | {"code": pytorch_line(choice.contender, choice.params), "why": why(study, verdict)},
+        and _line(choice)
+        | {"code": pytorch_line(choice.candidate, choice.params, info.grouped), "why": why(study, verdict)},
         "diagnoses": [diagnosis._asdict() for diagnosis in diagnoses(study, verdict)],
         "failures": study.failures,
     }
@@ -41,8 +40,8 @@ def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
 
 def _line(line: Standing | Recommendation) -> dict[str, Any]:
     return {
-        "optimizer": line.contender.label,
-        "rule": line.contender.name,
+        "optimizer": line.candidate.label,
+        "rule": line.candidate.name,
         "params": line.params,
         "score": line.score,
         "gain": list(line.gain),
@@ -52,7 +51,7 @@ def _line(line: Standing | Recommendation) -> dict[str, Any]:
 def ranking_rows(verdict: Verdict) -> list[dict[str, Any]]:
     return [
         {
-            "optimizer": standing.contender.label,
+            "optimizer": standing.candidate.label,
             "score": standing.score,
             "gain_low": standing.gain.low,
             "gain": standing.gain.estimate,
@@ -66,4 +65,4 @@ def ranking_rows(verdict: Verdict) -> list[dict[str, Any]]:
 
 
 def as_csv(verdict: Verdict) -> str:
-    return csv_text([row | {"params": json.dumps(row["params"])} for row in ranking_rows(verdict)])
+    return csv_text([row | {"params": json.dumps(row["params"], default=vars)} for row in ranking_rows(verdict)])

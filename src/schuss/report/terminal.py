@@ -19,12 +19,14 @@ from schuss.report.words import (
     plan_words,
     resolution_words,
     roles,
+    scored_on,
     settings_words,
+    task_words,
     why,
 )
-from schuss.study.about import About
 from schuss.study.records import Study
 from schuss.study.verdict import Verdict
+from schuss.tasks.info import TaskInfo
 
 _NAMES_SHOWN = 12
 
@@ -33,13 +35,13 @@ def show(study: Study, verdict: Verdict, console: Console) -> None:
     def say(text: str = "", **options: Any) -> None:
         console.print(visible(text), **options)
 
-    about, choice = study.about, verdict.recommendation
-    for line in _understood(about):
+    info, choice = study.info, verdict.recommendation
+    for line in _understood(info):
         say(line)
-    say(f"Model: {about.model}.")
+    say(f"Model: {info.model}.")
     say(f"Plan: {plan_words(study.plan)}: {study.runs:,} runs, {study.steps:,} steps.")
     say()
-    console.print(_ranking(verdict, about.metric_words))
+    console.print(_ranking(verdict, f"{scored_on(info)} {info.metric_words}"))
     say()
     others = "".join(f", {BASELINE_WORDS[name]} {figure(score)}" for name, score in verdict.baselines.items())
     say(f"To compare: Adam at its defaults {figure(verdict.reference)}{others}.")
@@ -49,25 +51,25 @@ def show(study: Study, verdict: Verdict, console: Console) -> None:
             say(f"- {diagnosis.text}")
     say()
     if choice:
-        say(f"Use {choice.contender.label}:", style="bold")
-        console.print(f"\n    {visible(pytorch_line(choice.contender, choice.params))}\n", soft_wrap=True)
+        say(f"Use {choice.candidate.label}:", style="bold")
+        console.print(f"\n    {visible(pytorch_line(choice.candidate, choice.params, info.grouped))}\n", soft_wrap=True)
     say(why(study, verdict))
 
 
-def _understood(about: About) -> Iterable[str]:
-    yield f"{about.name}: {about.rows:,} rows, predicting {about.target} ({about.problem})"
-    yield from (f"  {role}: {listing(names, _NAMES_SHOWN)}" for role, names in roles(about.columns).items())
-    yield from (f"  {note}" for note in about.notes)
+def _understood(info: TaskInfo) -> Iterable[str]:
+    yield f"{info.name}: {task_words(info)}"
+    yield from (f"  {role}: {listing(names, _NAMES_SHOWN)}" for role, names in roles(info.columns).items())
+    yield from (f"  {note}" for note in info.notes)
 
 
 def _ranking(verdict: Verdict, metric: str) -> Grid:
-    numeric = (visible(f"test {metric}"), "gain", "95% interval")
+    numeric = (visible(metric), "gain", "95% interval")
     grid = plain_table("optimizer", *numeric, "", "typical best settings", right=numeric)
     for standing in verdict.ranking:
         marks = ["best" if standing is verdict.ranking[0] else "tied"] if standing.tied_with_best else []
         marks += [f"{standing.diverged:.0%} diverged"] if standing.diverged else []
         grid.add_row(
-            visible(standing.contender.label),
+            visible(standing.candidate.label),
             figure(standing.score),
             percent(standing.gain.estimate),
             percent_range(standing.gain),

@@ -37,15 +37,15 @@ def tunings(study: Study) -> list[Tuning]:
         [min(trial.validation_loss for trials in split.trials for trial in trials) for split in study.splits]
     )
     shifts = np.nan_to_num(lowest.mean() - lowest, posinf=0, neginf=0)
-    return [_tuning(study, at, shifts) for at in range(len(study.contenders))]
+    return [_tuning(study, at, shifts) for at in range(len(study.candidates))]
 
 
 def _tuning(study: Study, at: int, shifts: np.ndarray) -> Tuning:
-    contender, trials = study.contenders[at], [split.trials[at] for split in study.splits]
+    candidate, trials = study.candidates[at], [split.trials[at] for split in study.splits]
     losses = np.array([[trial.validation_loss for trial in each] for each in trials]) + shifts[:, None]
     flat = [trial for each in trials for trial in each]
-    has_rate = isinstance(contender.defaults.get("lr"), int | float)
-    rates = np.array([value_at(contender.defaults, trial.point, "lr") if has_rate else 0 for trial in flat], float)
+    has_rate = isinstance(candidate.defaults.get("lr"), int | float)
+    rates = np.array([value_at(candidate.defaults, trial.point, "lr") if has_rate else 0 for trial in flat], float)
     rated = np.where([trial.diverged for trial in flat], np.inf, losses.ravel())[rates > 0]
     rates = rates[rates > 0]
 

@@ -13,14 +13,16 @@ from schuss.errors import TaskError
 from schuss.rules.catalogue import find
 from schuss.rules.spaces import Point
 from schuss.study.budget import Plan
+from schuss.study.cache import RunCache
 from schuss.study.field import Entry
-from schuss.study.ledger import Ledger
+from schuss.study.jobs import Job
 from schuss.study.profiles import profile, target_loss
 from schuss.study.records import Failure, Finalist, Profile, SplitResult, Study, Trial
-from schuss.study.runs import Outcome, Run
 from schuss.study.search import Search, ranked, suited
-from schuss.study.seeds import derive_seed
 from schuss.study.selection import robust_choice
+from schuss.tasks.protocol import Comparable
+from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.seeds import derive_seed
 
 REFERENCE = Entry("adam", find("adam"))
 """At its defaults, this is what gains are measured against."""
@@ -31,17 +33,22 @@ Cell = tuple[int, Entry]
 Key = TypeVar("Key", bound=tuple[Any, ...])
 
 
-def measure(ledger: Ledger, field: Sequence[Entry], plan: Plan) -> Study:
-    return _Comparison(ledger, field, plan).study()
+def measure(cache: RunCache, workload: Comparable, field: Sequence[Entry], plan: Plan) -> Study:
+    return _Comparison(cache, workload, field, plan).study()
+
+
+def pilot_job(field: Sequence[Entry], plan: Plan) -> Job:
+    """It times a run of each of the plan's stages for each optimizer, and last for the reference."""
+    entries = (*field, REFERENCE)
+    return Job("pilot", 0, tuple(Run(e.rule, (), 0, 0, final, how) for e in entries for how, final, _ in plan.stages))
 
 
 class _Comparison:
-    def __init__(self, ledger: Ledger, field: Sequence[Entry], plan: Plan) -> None:
-        self.ledger, self.field, self.plan, self.splits = ledger, field, plan, range(plan.splits)
-        self.contenders = {entry: suited(entry.described(), ledger.runner.about) for entry in field}
-        self.first_training = replace(plan.training, max_steps=plan.race_steps) if plan.race_steps else plan.training
-        self.pace = plan.training.pace(ledger.runner.cost.training_rows)
-        self.robust = robust_choice(field, ledger.runner.about, plan, self.pace)
+    def __init__(self, cache: RunCache, workload: Comparable, field: Sequence[Entry], plan: Plan) -> None:
+        self.cache, self.field, self.plan, self.splits = cache, field, plan, range(plan.splits)
+        self.info, self.first_training, self.pace = workload.info, plan.first_training, workload.pace(plan.training)
+        self.candidates = {entry: suited(entry, self.info, plan.training) for entry in field}
+        self.robust = robust_choice(field, self.info, plan, self.pace)
         self.errors: dict[str, dict[Run, str]] = {}
 
     def study(self) -> Study:
@@ -59,19 +66,19 @@ class _Comparison:
                 tuple(finalist(split, entry, best[split, entry]) for entry in self.field),
                 finalist(split, REFERENCE),
                 finalist(split, *self.robust) if self.robust else None,
-                self.ledger.baselines(split),
+                self.cache.baselines(split),
                 tuple(tuple(tried[split, entry]) for entry in self.field),
             )
             for split in self.splits
         )
         return Study(
-            self.ledger.runner.about,
+            replace(self.info, tested=self.info.tested and not _scores_validation(results)),
             self.plan,
             self.pace,
-            tuple(self.contenders.values()),
+            tuple(self.candidates.values()),
             results,
-            len(self.ledger.steps),
-            sum(self.ledger.steps.values()),
+            len(self.cache.steps),
+            sum(self.cache.steps.values()),
             self.profiles(results),
             tuple(Failure(label, len(runs), next(iter(runs.values()))) for label, runs in self.errors.items()),
         )
@@ -80,7 +87,7 @@ class _Comparison:
         """Stop at once if the task itself is broken: if every optimizer fails, or scoring does."""
         trials = [self.trial(split, entry, (), self.first_training) for split in (0, 1) for entry in self.field]
         finals = [self.finals(split, REFERENCE, ())[0] for split in (0, 1)]
-        outcomes = self.ledger.finish(trials + finals)
+        outcomes = self.cache.finish(trials + finals)
         for kind in (outcomes[: len(trials)], outcomes[len(trials) :]):
             if all(outcome.error for outcome in kind):
                 raise TaskError(f"every run fails, so the study has stopped.\n\n{kind[0].error}")
@@ -89,10 +96,10 @@ class _Comparison:
         """Return all trials, and the best point of each split and optimizer."""
         searches = {
             (split, entry): Search(
-                contender, self.plan.trials, derive_seed(self.plan.seed, "search", split, entry.label)
+                candidate, self.plan.trials, derive_seed(self.plan.seed, "search", split, entry.label)
             )
             for split in self.splits
-            for entry, contender in self.contenders.items()
+            for entry, candidate in self.candidates.items()
         }
         tried = self.try_out(lambda cell: searches[cell].opening(), self.first_training)
         last = self.try_out(lambda cell: searches[cell].closing(tried[cell]), self.first_training)
@@ -111,7 +118,7 @@ class _Comparison:
 
     def finish(self, runs: Mapping[Key, list[Run]], baselines: Sequence[int] = ()) -> dict[Key, list[Outcome]]:
         """Carry out one round. Each key is a tuple with the entry second."""
-        outcomes = iter(self.ledger.finish([run for each in runs.values() for run in each], baselines))
+        outcomes = iter(self.cache.finish([run for each in runs.values() for run in each], baselines))
         found = {key: list(islice(outcomes, len(each))) for key, each in runs.items()}
         for key, each in runs.items():
             for run, outcome in zip(each, found[key], strict=True):
@@ -128,12 +135,12 @@ class _Comparison:
 
     def profiles(self, results: Sequence[SplitResult]) -> tuple[Profile | None, ...]:
         """One optimizer's curves are in memory at a time."""
-        targets = [target_loss(map(self.ledger.curves, self.finals(split, REFERENCE, ()))) for split in self.splits]
+        targets = [target_loss(map(self.cache.curves, self.finals(split, REFERENCE, ()))) for split in self.splits]
         columns = zip(*((*result.tuned, result.reference) for result in results), strict=True)
         return tuple(
             profile(
                 [
-                    (outcome, self.ledger.curves(run), targets[split])
+                    (outcome, self.cache.curves(run), targets[split])
                     for split, finalist in enumerate(finalists)
                     for run, outcome in zip(self.finals(split, entry, finalist.point), finalist.outcomes, strict=True)
                 ],
@@ -141,3 +148,9 @@ class _Comparison:
             )
             for entry, finalists in zip((*self.field, REFERENCE), columns, strict=True)
         )
+
+
+def _scores_validation(results: Sequence[SplitResult]) -> bool:
+    """A function that returns one number has no test set."""
+    outcomes = [outcome for result in results for outcome in result.reference.outcomes if not outcome.diverged]
+    return bool(outcomes) and all(outcome.test_score == outcome.validation_loss for outcome in outcomes)

@@ -1,19 +1,19 @@
 """The optimizers that enter a comparison."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from schuss.compiler.tracing import RuleError, probe, trace
-from schuss.engines.third_party import ThirdParty
+from schuss.engines.third_party import ThirdParty, lbfgs
 from schuss.errors import InputError, visible
 from schuss.rules.catalogue import CATALOGUE, THESIS_FAMILY, find, is_built_in
 from schuss.rules.rule import Rule
 from schuss.rules.spaces import setting_of, settings_at
-from schuss.study.records import Contender
-from schuss.tasks.user_files import REFERENCE, load_object
+from schuss.study.records import Candidate
+from schuss.user_code.files import REFERENCE, load_object
 
 _FATIMA = ("sgd", "rmsprop", "adagrad", "adadelta", "adam", "adamax", "nadam")
 DEFAULT_FIELD = (*_FATIMA, "nesterov", "lp-adam", "lada-adam", "adamw", "adamw-ema", "muon", "schedule-free")
@@ -30,17 +30,26 @@ class Entry:
     label: str
     rule: Optimizer
 
-    def described(self) -> Contender:
+    @property
+    def modifiers(self) -> Set[str]:
+        """Which of `clip` and `schedule` Schuss can add. L-BFGS has a line search in place of a schedule."""
+        rule = getattr(self.rule.cls, "rule", self.rule) if isinstance(self.rule, ThirdParty) else self.rule
+        if isinstance(rule, Rule):
+            return rule.modifiers
+        has_rate = "lr" in self.rule.defaults and not self.rule.defaults.get("line_search_fn")
+        return {"clip", *["schedule"] * has_rate} - self.rule.defaults.keys()
+
+    def described(self) -> Candidate:
         rule = self.rule
         searched = {setting_of(key) for key in ("lr", *rule.space)}
         defaults = {name: value for name, value in rule.defaults.items() if name in searched}
         if isinstance(rule, ThirdParty):
-            home, fixed = rule.cls.__module__, {name: repr(value) for name, value in rule.fixed.items()}
+            home, fixed = rule.cls.__module__, {name: _printed(value) for name, value in rule.fixed.items()}
             averaged = hasattr(rule.cls, "eval")
-            return Contender(
+            return Candidate(
                 self.label, rule.name, defaults, dict(rule.space), rule.cls.__name__, home, fixed, averaged
             )
-        return Contender(
+        return Candidate(
             self.label,
             rule.name,
             defaults,
@@ -49,6 +58,19 @@ class Entry:
             averaged=rule.averages(rule.defaults),
             matrices=rule.matrices,
         )
+
+
+def built_in(candidate: Candidate) -> Optimizer | None:
+    """The optimizer of a stored study, unless it was the user's own."""
+    if candidate.module:
+        return (
+            lbfgs() if candidate.name == "lbfgs" and candidate.fixed == Entry("", lbfgs()).described().fixed else None
+        )
+    return find(candidate.name) if candidate.class_name else None
+
+
+def _printed(value: Any) -> str:
+    return f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else repr(value)
 
 
 def digest_of(rule: Optimizer) -> str:
@@ -100,6 +122,8 @@ def _entries(item: Any) -> Iterator[Entry]:
 
 
 def _optimizer(item: Any) -> Optimizer:
+    if isinstance(item, str) and item.lower() == "lbfgs":
+        return lbfgs()
     if isinstance(item, str):
         item = load_object(*file.groups()) if (file := REFERENCE.fullmatch(item)) else find(item.lower())
     if isinstance(item, type) and isinstance(getattr(item, "rule", None), Rule):  # a class of schuss.optim

@@ -7,7 +7,7 @@ import numpy as np
 
 from schuss.engines.training import STATISTICS, Curves
 from schuss.study.records import Profile
-from schuss.study.runs import Outcome
+from schuss.tasks.runs import Outcome
 
 CURVES = ("training_loss", "validation_loss", "training_accuracy", "validation_accuracy")
 TARGET_MARGIN = 0.05

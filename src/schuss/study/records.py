@@ -1,6 +1,6 @@
 """A finished study as plain data: all that its verdict and its report need.
 
-These classes are the stored format. A change to them needs a default for old folders, or a migration in `store`.
+`formats` says how they are stored.
 """
 
 from dataclasses import dataclass, field
@@ -10,13 +10,13 @@ import numpy as np
 
 from schuss.engines.training import Pace
 from schuss.rules.spaces import Point, Range
-from schuss.study.about import About
 from schuss.study.budget import Plan
-from schuss.study.runs import Outcome
+from schuss.tasks.info import TaskInfo
+from schuss.tasks.runs import Outcome
 
 
 @dataclass(frozen=True)
-class Contender:
+class Candidate:
     """An entry of the field."""
 
     label: str
@@ -93,11 +93,11 @@ class Failure:
 
 @dataclass(frozen=True)
 class Study:
-    about: About
+    info: TaskInfo
     plan: Plan
     pace: Pace
     """How the plan's training works out on the task's rows."""
-    contenders: tuple[Contender, ...]
+    candidates: tuple[Candidate, ...]
     splits: tuple[SplitResult, ...]
     runs: int
     steps: int

@@ -7,35 +7,46 @@ from statistics import median
 
 import numpy as np
 
+from schuss.engines.training import Training
+from schuss.errors import InputError
 from schuss.rules.spaces import Point, Range, value_at
-from schuss.study.about import About
-from schuss.study.records import Contender, Trial
+from schuss.study.field import Entry
+from schuss.study.records import Candidate, Trial
+from schuss.tasks.info import TaskInfo
+from schuss.tasks.runs import SCHEDULE_SPACE
 
 _WIDENING = 0.4  # of the range of learning rates: about a factor of 10
 _FINE_TUNING = 0.1
 
 
-def suited(contender: Contender, about: About) -> Contender:
-    """Lower the rates for a pretrained model, which the upper half of the usual range would wipe out.
+def suited(entry: Entry, info: TaskInfo, training: Training) -> Candidate:
+    """Fit an optimizer's space to the task.
 
-    A third party's range stays, since it may be the user's own choice for this very model.
+    A pretrained model gets lower rates, since the upper half of the usual range would wipe it out. A third party's
+    range stays, since it may be the user's own choice for this very model. Runs of a fixed length get a schedule.
     """
-    if not about.pretrained or contender.module or "lr" not in contender.space:
-        return contender
-    return replace(contender, space=contender.space | {"lr": contender.space["lr"].times(_FINE_TUNING)})
+    candidate = entry.described()
+    if info.clip and "clip" not in entry.modifiers:
+        raise InputError(f"{entry.label} has a setting clip of its own, so it cannot take the task's; leave one out")
+    space, defaults = dict(candidate.space), candidate.defaults
+    if info.pretrained and not candidate.module and "lr" in space:
+        space["lr"] = space["lr"].times(_FINE_TUNING)
+    if training.steps and not info.scheduled and "schedule" in entry.modifiers:
+        space, defaults = space | SCHEDULE_SPACE, defaults | dict.fromkeys(SCHEDULE_SPACE, 0.0)
+    return replace(candidate, space=space, defaults=defaults)
 
 
 @dataclass(frozen=True)
 class Search:
     """The defaults, then scrambled Sobol points. The last quarter of the trials waits for the others' results."""
 
-    contender: Contender
+    candidate: Candidate
     trials: int
     seed: int
 
     @cached_property
     def space(self) -> dict[str, Range]:
-        return {key: span for key, span in self.contender.space.items() if span.from_trials <= self.trials}
+        return {key: span for key, span in self.candidate.space.items() if span.from_trials <= self.trials}
 
     @cached_property
     def _positions(self) -> np.ndarray:
@@ -52,7 +63,7 @@ class Search:
     def closing(self, tried: Sequence[Trial]) -> list[Point]:
         """The last trials. If the highest or lowest learning rate did best, they go beyond that edge."""
         positions = self._positions[self.trials - 1 - self.trials // 4 :].copy()
-        if len(positions) and (side := edge(self.contender, tried, ranked(tried)[0].point)):
+        if len(positions) and (side := edge(self.candidate, tried, ranked(tried)[0].point)):
             beyond = _WIDENING * np.arange(1, len(positions) + 1) / len(positions)
             positions[:, list(self.space).index("lr")] = 1 + beyond if side > 0 else -beyond
         return list(map(self._point, positions))
@@ -67,17 +78,17 @@ def ranked(tried: Sequence[Trial]) -> list[Trial]:
     return sorted(tried, key=lambda trial: (trial.diverged, trial.validation_loss))
 
 
-def edge(contender: Contender, tried: Sequence[Trial], point: Point) -> int:
+def edge(candidate: Candidate, tried: Sequence[Trial], point: Point) -> int:
     """1 or −1 if no higher or no lower learning rate was tried than the point's, else 0."""
-    if "lr" not in contender.space or contender.space["lr"].scale != "log":
+    if "lr" not in candidate.space or candidate.space["lr"].scale != "log":
         return 0
-    rate, *rates = (value_at(contender.defaults, each, "lr") for each in (point, *(trial.point for trial in tried)))
+    rate, *rates = (value_at(candidate.defaults, each, "lr") for each in (point, *(trial.point for trial in tried)))
     return (rate == max(rates)) - (rate == min(rates))
 
 
-def typical_point(contender: Contender, points: Sequence[Point]) -> Point:
+def typical_point(candidate: Candidate, points: Sequence[Point]) -> Point:
     """The median of each setting that varied, and of the learning rate."""
     keys = dict.fromkeys(key for point in points for key, _ in point)
-    medians = {key: median(value_at(contender.defaults, point, key) for point in points) for key in keys}
-    rate = {"lr": contender.defaults["lr"]} if "lr" in contender.defaults else {}
-    return tuple((rate | {key: contender.space[key].rounded(value) for key, value in medians.items()}).items())
+    medians = {key: median(value_at(candidate.defaults, point, key) for point in points) for key in keys}
+    rate = {"lr": candidate.defaults["lr"]} if "lr" in candidate.defaults else {}
+    return tuple((rate | {key: candidate.space[key].rounded(value) for key, value in medians.items()}).items())

@@ -7,27 +7,28 @@ import numpy as np
 from schuss.engines.training import Pace
 from schuss.rules.catalogue import find
 from schuss.rules.spaces import Point
-from schuss.study.about import About
 from schuss.study.budget import Plan
 from schuss.study.field import Entry
 from schuss.study.records import Finalist, SplitResult
+from schuss.tasks.info import TaskInfo
 
 _STANDARD_ERRORS = 2.0
 _ROBUST = ("adamw-ema", "adam", "adamw")
 _RATE, _DECAY_EPOCHS, _STRONGEST_DECAY = 2e-3, 30, 2.0
 
 
-def robust_choice(field: Sequence[Entry], about: About, plan: Plan, pace: Pace) -> tuple[Entry, Point] | None:
+def robust_choice(field: Sequence[Entry], info: TaskInfo, plan: Plan, pace: Pace) -> tuple[Entry, Point] | None:
     """What a split picks when it cannot tell: the first robust optimizer in the field, untuned.
 
     A table's network does better when its decay takes about 30 epochs to act, whatever the table's size. Any other
     model keeps the defaults, since so strong a decay would wipe out pretrained weights. For a model that is known
-    to be pretrained no untuned rate is safe, so the splits pick among the tuned optimizers alone.
+    to be pretrained no untuned rate is safe, and a run of a fixed length needs its schedule. There the splits pick
+    among the tuned optimizers alone.
     """
-    if about.pretrained and plan.trials > 1:
+    if (info.pretrained or plan.training.steps) and plan.trials > 1:
         return None
     entry = next((entry for name in _ROBUST for entry in field if entry.rule is find(name)), None)
-    if entry is None or entry.rule is not find("adamw-ema") or not about.network or plan.trials == 1:
+    if entry is None or entry.rule is not find("adamw-ema") or not info.network or plan.trials == 1:
         return (entry, ()) if entry else None
     decay = min(pace.batch_size / pace.rows / _DECAY_EPOCHS / _RATE, _STRONGEST_DECAY)
     return entry, (("lr", _RATE), ("weight_decay", entry.rule.space["weight_decay"].rounded(decay)))
@@ -38,10 +39,10 @@ def pick(split: SplitResult) -> Finalist:
     best = min(split.tuned, key=merit)
     if split.robust is None or _divergences(split.robust) > _divergences(best):
         return best
-    if not all(outcome.validation_blocks for outcome in (*best.outcomes, *split.robust.outcomes)):
-        return min(split.robust, best, key=merit)  # a run could not even be validated
+    if min(len(outcome.validation_blocks) for outcome in (*best.outcomes, *split.robust.outcomes)) < 2:
+        return min(split.robust, best, key=merit)  # there is no standard error
     lead = _blocks(split.robust) - _blocks(best)
-    clear = len(lead) > 1 and lead.mean() > _STANDARD_ERRORS * lead.std(ddof=1) / np.sqrt(len(lead))
+    clear = lead.mean() > _STANDARD_ERRORS * lead.std(ddof=1) / np.sqrt(len(lead))
     return best if clear else split.robust
 
 

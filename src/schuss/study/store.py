@@ -3,53 +3,30 @@
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from schuss.engines.training import Curves
 from schuss.errors import InputError
+from schuss.study import formats
+from schuss.study.formats import APPLICATION, FORMAT, Key, packed, unpacked
 from schuss.study.records import Study
-from schuss.study.runs import Outcome
+from schuss.tasks.runs import Outcome
+from schuss.user_code.inputs import CHANGED, Inputs, Stamp
 
-FORMAT = 1
 DATABASE, PAGE, RANKING = "study.sqlite", "report.html", "ranking.csv"
-_APPLICATION = int.from_bytes(b"Schs")
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
-CREATE TABLE runs (key BLOB PRIMARY KEY, outcome BLOB NOT NULL, curves BLOB);
-PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-
-
-def _packed(value: Any) -> bytes:
-    return msgspec.msgpack.encode(value, enc_hook=_array_to_plain)
-
-
-def _unpacked(data: bytes, kind: Any) -> Any:
-    return msgspec.msgpack.decode(data, type=kind, dec_hook=_array_from_plain)
-
-
-def _array_to_plain(value: np.ndarray | np.generic) -> Any:
-    return value.item() if isinstance(value, np.generic) else (value.shape, value.astype("<f8").tobytes())
-
-
-def _array_from_plain(_: type, value: Any) -> np.ndarray:
-    return np.frombuffer(value[1], "<f8").reshape(value[0])
 
 
 class Store:
     def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
         self._connection, self.folder = connection, folder.absolute()  # the working directory may change, or go
         self._file = (folder / DATABASE).stat()
+        self._format = connection.execute("PRAGMA user_version").fetchone()[0]
 
     @property
     def is_gone(self) -> bool:
@@ -65,6 +42,9 @@ class Store:
         self._connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; BEGIN EXCLUSIVE; COMMIT"
         )
+        if self._format == 1:
+            formats.migrate_from_format_1(self._connection)
+            self._format = FORMAT
         yield
         if self.is_gone:  # a log of that name would now be another study's
             return
@@ -73,11 +53,11 @@ class Store:
 
     def fact(self, name: str, kind: Any) -> Any:
         row = self._connection.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return row and _unpacked(row[0], kind)
+        return row and unpacked(formats.fact_from_format_1(name, row[0]) if self._format == 1 else row[0], kind)
 
     def save_fact(self, name: str, value: Any) -> None:
         with self._connection:
-            self._connection.execute("REPLACE INTO facts VALUES (?, ?)", (name, _packed(value)))
+            self._connection.execute("REPLACE INTO facts VALUES (?, ?)", (name, packed(value)))
 
     @property
     def paper(self) -> str | None:
@@ -87,21 +67,45 @@ class Store:
     def count(self) -> int:
         return self._connection.execute("SELECT count(*) FROM runs").fetchone()[0]
 
-    def outcome(self, key: bytes) -> Outcome | None:
-        """A run's outcome, without its curves."""
-        row = self._connection.execute("SELECT outcome FROM runs WHERE key = ?", (key,)).fetchone()
-        return row and _unpacked(row[0], Outcome)
+    def outcome(self, key: Key) -> Outcome | None:
+        """A run's outcome, without its curves. One that is found under its key of format 1 gets the new one."""
+        query = "SELECT outcome, run FROM runs WHERE key IN (?, ?)"
+        row = self._connection.execute(query, (key.digest, key.in_format_1)).fetchone()
+        if row and row[1] is None:
+            with self._connection:
+                self._connection.execute("UPDATE runs SET key = ?, run = ? WHERE key = ?", key)
+        return row and unpacked(row[0], Outcome)
 
-    def curves(self, key: bytes) -> Curves | None:
-        return _unpacked(
-            self._connection.execute("SELECT curves FROM runs WHERE key = ?", (key,)).fetchone()[0], Curves | None
-        )
+    def curves(self, key: Key) -> Curves | None:
+        row = self._connection.execute("SELECT curves FROM runs WHERE key = ?", (key.digest,)).fetchone()
+        return unpacked(row[0], Curves | None)
 
-    def save(self, outcomes: Iterable[tuple[bytes, Outcome]]) -> None:
+    def save(self, outcomes: Iterable[tuple[Key, Outcome]]) -> None:
         """Keep all of these or none."""
-        rows = [(key, _packed(replace(outcome, curves=None)), _packed(outcome.curves)) for key, outcome in outcomes]
+        rows = [
+            (key.digest, packed(replace(outcome, curves=None)), packed(outcome.curves), key.description)
+            for key, outcome in outcomes
+        ]
         with self._connection:
-            self._connection.executemany("REPLACE INTO runs VALUES (?, ?, ?)", rows)
+            self._connection.executemany("REPLACE INTO runs VALUES (?, ?, ?, ?)", rows)
+
+    def inputs(self) -> Inputs:
+        """The files that the stored runs have read."""
+        rows = self._connection.execute("SELECT * FROM inputs") if self._format > 1 else ()
+        return {os.fsdecode(path): Stamp(*stamp) for path, *stamp in rows}
+
+    def save_inputs(self, inputs: Inputs) -> None:
+        """A file that some runs have read in one state and some in another matches nothing from then on."""
+        with self._connection:
+            for name, stamp in inputs.items():
+                path = os.fsencode(name)
+                old = self._connection.execute("SELECT status, contents FROM inputs WHERE path = ?", (path,)).fetchone()
+                kept = stamp if old is None or stamp.matches(Stamp(*old)) else CHANGED
+                self._connection.execute("REPLACE INTO inputs VALUES (?, ?, ?)", (path, *kept))
+
+
+class AnotherStudy(InputError):
+    """A folder holds runs that are not this study's."""
 
 
 def usual_folder(name: str) -> Path:
@@ -109,8 +113,13 @@ def usual_folder(name: str) -> Path:
 
 
 @contextmanager
-def study_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Store]:
-    """Open or start the folder of the study that `identity` describes. Any other study's folder is refused."""
+def study_folder(
+    folder: Path, identity: dict[str, Any], change: Callable[[Store], str | None] = lambda store: None
+) -> Iterator[Store]:
+    """Open or start the folder of the study that `identity` describes. Any other study's folder is refused.
+
+    `change(store)` tells what else is no longer as it was for the stored runs.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -126,11 +135,13 @@ def study_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Store]:
         found = store.fact("identity", dict[str, Any])
         if found is None:
             store.save_fact("identity", identity)
-        elif differing := [name for name in identity if found.get(name) != identity[name]]:
-            raise InputError(
+        elif differing := [name for name in identity | found if found.get(name) != identity.get(name)]:
+            raise AnotherStudy(
                 f"{folder} holds another study, which differs in its {' and '.join(differing)}; "
                 "choose another folder with --out"
             )
+        elif changed := change(store):
+            raise AnotherStudy(f"{folder} holds another study: {changed}; choose another folder with --out")
         with store.writing():
             yield store
 
@@ -167,7 +178,7 @@ def _opened(folder: Path, create: bool) -> Iterator[Store]:
             # The lock keeps out a second process, and dies with this one. It also spares the log its shared memory.
             connection.executescript("PRAGMA trusted_schema = OFF; PRAGMA locking_mode = EXCLUSIVE")
             if create and not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-                connection.executescript(_SCHEMA)
+                connection.executescript(formats.SCHEMA)
             _check_format(connection, folder)
             yield Store(connection, folder)
     except (sqlite3.DatabaseError, msgspec.MsgspecError) as error:
@@ -192,7 +203,7 @@ def _check_format(connection: sqlite3.Connection, folder: Path) -> None:
     application, version = (
         connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
     )
-    if application != _APPLICATION:
+    if application != APPLICATION:
         raise InputError(f"{folder / DATABASE} was not written by Schuss; choose another folder")
     if version > FORMAT:
         raise InputError(f"{folder} has format {version}, which needs a newer Schuss")

@@ -9,16 +9,17 @@ import numpy as np
 
 from schuss.rules.spaces import settings_at
 from schuss.study.intervals import Interval, paired_interval
-from schuss.study.records import Contender, Finalist, SplitResult, Study
+from schuss.study.records import Candidate, Finalist, SplitResult, Study
 from schuss.study.search import typical_point
 from schuss.study.selection import merit, pick
+from schuss.tasks.runs import with_schedule
 
 
 @dataclass(frozen=True)
 class Standing:
     """One optimizer's line in the ranking."""
 
-    contender: Contender
+    candidate: Candidate
     position: int
     """In the field."""
     params: dict[str, Any]
@@ -34,7 +35,7 @@ class Standing:
 class Recommendation:
     """What validation favours. The score and the gain are those of the splits' own picks."""
 
-    contender: Contender
+    candidate: Candidate
     params: dict[str, Any]
     score: float
     gain: Interval
@@ -60,7 +61,7 @@ class Verdict:
 
 
 def judge(study: Study) -> Verdict:
-    splits, sign = study.splits, 1 if study.about.higher_is_better else -1
+    splits, sign = study.splits, 1 if study.info.higher_is_better else -1
     chronological = (study.source or {}).get("time") is not None
     worst = [_worst_score(split, sign) for split in splits]
 
@@ -81,9 +82,9 @@ def judge(study: Study) -> Verdict:
     behind = [gain(scored(finalists), best, comb(len(field), 2), reference) for finalists in field]
     ranking = tuple(
         Standing(
-            study.contenders[at],
+            study.candidates[at],
             at,
-            _params(study.contenders[at], field[at]),
+            _params(study, study.candidates[at], field[at]),
             float(scored(field[at]).mean()),
             gain(scored(field[at]), reference, len(field)),
             _diverged(field[at]) < 1 and behind[at].high >= 0,
@@ -94,9 +95,9 @@ def judge(study: Study) -> Verdict:
 
     picks, recommendation = [pick(split) for split in splits], None
     if choice := _choose(study, picks):
-        contender, params, tuned, picked = choice
+        candidate, params, tuned, picked = choice
         scores = scored(picks)
-        recommendation = Recommendation(contender, params, float(scores.mean()), gain(scores, reference), tuned, picked)
+        recommendation = Recommendation(candidate, params, float(scores.mean()), gain(scores, reference), tuned, picked)
 
     baselines = {name: np.array([split.baselines[name] for split in splits]) for name in splits[0].baselines}
     margins = [behind[at] for at in order[1:]] or [ranking[0].gain]
@@ -111,20 +112,20 @@ def judge(study: Study) -> Verdict:
     )
 
 
-def _choose(study: Study, picks: Sequence[Finalist]) -> tuple[Contender, dict[str, Any], bool, int] | None:
+def _choose(study: Study, picks: Sequence[Finalist]) -> tuple[Candidate, dict[str, Any], bool, int] | None:
     """The robust default if most splits kept it, else the picked optimizer that validates best over all splits."""
     sound = [(each, split) for each, split in zip(picks, study.splits, strict=True) if _diverged([each]) < 1]
     kept = [each for each, split in sound if each is split.robust]
     tuned = [each.label for each, split in sound if each is not split.robust]
-    contenders = {contender.label: (at, contender) for at, contender in enumerate(study.contenders)}
+    candidates = {candidate.label: (at, candidate) for at, candidate in enumerate(study.candidates)}
     if len(kept) > len(tuned):
-        contender = contenders[kept[0].label][1]
-        return contender, _params(contender, kept), False, len(kept)
+        candidate = candidates[kept[0].label][1]
+        return candidate, _params(study, candidate, kept), False, len(kept)
     if not tuned:
         return None
-    columns = {label: [split.tuned[contenders[label][0]] for split in study.splits] for label in tuned}
+    columns = {label: [split.tuned[candidates[label][0]] for split in study.splits] for label in tuned}
     label = min(columns, key=lambda label: tuple(np.sum([merit(each) for each in columns[label]], axis=0)))
-    return contenders[label][1], _params(contenders[label][1], columns[label]), True, tuned.count(label)
+    return candidates[label][1], _params(study, candidates[label][1], columns[label]), True, tuned.count(label)
 
 
 def _worst_score(split: SplitResult, sign: int) -> float:
@@ -136,5 +137,7 @@ def _diverged(finalists: Sequence[Finalist]) -> float:
     return float(np.mean([outcome.diverged for each in finalists for outcome in each.outcomes]))
 
 
-def _params(contender: Contender, finalists: Sequence[Finalist]) -> dict[str, Any]:
-    return settings_at(contender.defaults, typical_point(contender, [each.point for each in finalists]))
+def _params(study: Study, candidate: Candidate, finalists: Sequence[Finalist]) -> dict[str, Any]:
+    """The recipe's keyword arguments."""
+    settings = settings_at(candidate.defaults, typical_point(candidate, [each.point for each in finalists]))
+    return with_schedule(settings | ({"clip": study.info.clip} if study.info.clip else {}), study.plan.training.steps)

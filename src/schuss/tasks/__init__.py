@@ -1,5 +1,1 @@
-"""What is trained: tables, image sets, and a user's own `Task`."""
-
-from schuss.tasks.task import Task
-
-__all__ = ["Task"]
+"""What a study compares on. Each kind of task is a `Workload`, which trains runs and returns their outcomes."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from schuss.tasks.networks import Layers
-from schuss.tasks.tables import Encoded, Part
+from schuss.data.tables import Encoded, Part
+from schuss.engines.networks import Layers
 
 _CASES = Part(np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.float32), np.array([0, 1, 1, 0], np.float32))
 _NONE = Part(_CASES.x[:0], _CASES.y[:0])

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from schuss.data.images.pixels import Pixels
+from schuss.data.tables import Encoded, Part
 from schuss.engines.compiled import loop
 from schuss.engines.compiled.heads import HEADS
 from schuss.engines.compiled.layout import layout_of
 from schuss.engines.compiled.records import RUN
 from schuss.engines.compiled.sparse import Inputs
 from schuss.engines.compiled.updates import Update
+from schuss.engines.networks import Layers
 from schuss.engines.training import CALIBRATION_BATCHES, COLUMNS, Trained, Training
 from schuss.kernels.memory import address, aligned
 from schuss.rules.rule import Rule
-from schuss.tasks.images.pixels import Pixels
-from schuss.tasks.networks import Layers
-from schuss.tasks.tables import Encoded, Part
 
 _PREDICTION_BATCH = 128
 _CONVERTED = 1024  # rows turned into floats at a time

@@ -14,6 +14,7 @@ from numba import types
 
 from schuss.compiler.llvm.jobs import call_job
 from schuss.compiler.tracing import trace
+from schuss.data.surfaces import Surface
 from schuss.engines.compiled import records
 from schuss.engines.compiled.dense import Cancellation
 from schuss.engines.compiled.updates import Part, Update
@@ -22,7 +23,6 @@ from schuss.kernels.compiling import c_function, compiled, inner, once
 from schuss.kernels.machine import flush_subnormals, integers, restore_mode
 from schuss.kernels.memory import address
 from schuss.rules.rule import Rule
-from schuss.tasks.surfaces import Surface
 
 _DOUBLE = 8  # bytes
 _WEIGHTS, _GRADIENTS, _EVALUATED = range(3)

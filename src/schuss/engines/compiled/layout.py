@@ -9,9 +9,9 @@ import numpy as np
 from schuss.engines.compiled import regularisers, sparse
 from schuss.engines.compiled.records import LAYER
 from schuss.engines.compiled.updates import Part
+from schuss.engines.networks import Layers
 from schuss.kernels.lanes import padded
 from schuss.kernels.memory import address, aligned
-from schuss.tasks.networks import Layers
 
 _NARROW = 3  # up to this many outputs, dot products beat the tiled product
 

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from schuss.data.tables import Encoded
 from schuss.engines.compiled.records import Layer
 from schuss.kernels import matrices
 from schuss.kernels.calls import routine
@@ -20,7 +21,6 @@ from schuss.kernels.lanes import I32, I64, Lanes, counting, pointer
 from schuss.kernels.machine import FLOAT, floats, integers
 from schuss.kernels.matrices import transpose
 from schuss.kernels.memory import address
-from schuss.tasks.tables import Encoded
 
 _ENTRY = np.dtype([("column", np.int32), ("value", np.float32)])
 _SPAN = 16  # bytes that stand for a row in a batch

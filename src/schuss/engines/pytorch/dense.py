@@ -9,16 +9,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from schuss.engines.compiled import Cancellation
+from schuss.data.tables import Encoded
+from schuss.engines.networks import Dense, Layers
 from schuss.engines.pytorch import loop
+from schuss.engines.pytorch.batches import Rows
 from schuss.engines.pytorch.devices import CPU, isolated
-from schuss.engines.pytorch.examples import Held, Joined
-from schuss.engines.pytorch.objective import Objective, Recipe
+from schuss.engines.pytorch.examples import Held
+from schuss.engines.pytorch.objective import ModelSpec, Objective
 from schuss.engines.pytorch.single import Single
 from schuss.engines.third_party import ThirdParty
 from schuss.engines.training import Trained, Training
-from schuss.tasks.networks import Dense, Layers
-from schuss.tasks.tables import Encoded
 
 _LOSSES = {
     "binary": lambda outputs, y: functional.binary_cross_entropy_with_logits(outputs[:, 0], y),
@@ -34,22 +34,21 @@ def train(
     settings: Mapping[str, Any],
     training: Training,
     seed: int,
-    cancellation: Cancellation,
     *,
     dropout: float = 0.0,
     observed: bool = False,
     schedule: Callable[[int, int], float] | None = None,
 ) -> Trained:
     """Do what `compiled.train` does, from the same weights and on the same batches."""
-    rows, held_out = len(data.train.y), len(data.validation.y)
-    examples = Joined(Held((data.train.x, data.train.y)), Held((data.validation.x, data.validation.y)), rows)
-    lesson = loop.Lesson(
-        examples, np.arange(rows), rows + np.arange(held_out), training, seed, observed, CPU, cancellation
-    )
+    parts = (Rows(Held((part.x, part.y)), np.arange(len(part.y))) for part in (data.train, data.validation))
     with isolated(seed):
-        recipe = Recipe(lambda: _module(layers, dropout), _LOSSES[data.problem], schedule, data.problem)
-        objective = Objective(recipe, CPU)
-        [trained] = loop.train(Single(objective, rule, settings), lesson)
+        spec = ModelSpec(lambda: _module(layers, dropout), _LOSSES[data.problem], schedule, head=data.problem)
+        objective = Objective(spec, CPU)
+        pace = training.pace(len(data.train.y), objective.has_batch_norm)
+        config = loop.TrainConfig(
+            next(parts), next(parts), pace, training.patience, seed, observed, 4 * pace.batch_size
+        )
+        [trained] = loop.train(Single(objective, rule, settings), config)
     if trained.weights is None:
         return trained
     objective.restore(trained.weights)

@@ -1,28 +1,26 @@
-"""A task's examples, held once as arrays where that changes nothing, and fetched batch by batch where it would."""
+"""Examples that Schuss puts into batches: held as arrays where that changes nothing, or fetched from a Dataset."""
 
-import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset, default_collate
+from torch.utils.data import default_collate
 
-from schuss.engines.pytorch.devices import CPU, reseed
+from schuss.data.arrays import array_of, for_random_access
+from schuss.data.images.pixels import Pixels
+from schuss.engines.pytorch.devices import CPU
 from schuss.errors import InputError
-from schuss.tasks.fingerprints import Fingerprint
-from schuss.tasks.images.pixels import Pixels
 
 _TARGET_KEYS = ("labels", "label", "targets", "target", "y")
-_MOST_HELD = 2**31  # bytes read from a Dataset
-_CHUNK = 256
+_TOKENS = (torch.uint16, torch.uint32)  # how token files are stored; PyTorch can do little with them
 
 
 class Examples(Protocol):
     def take(self, rows: np.ndarray, device: torch.device) -> Any:
-        """Return a batch: tensors, in tuples and dicts."""
+        """Return a batch."""
 
 
 def mapped(function: Callable[..., Any], *batches: Any) -> Any:
@@ -31,7 +29,8 @@ def mapped(function: Callable[..., Any], *batches: Any) -> Any:
     if isinstance(first, Mapping):
         return {key: mapped(function, *(batch[key] for batch in batches)) for key in first}
     if isinstance(first, tuple | list) and first and not isinstance(first[0], str | int | float):
-        return tuple(mapped(function, *parts) for parts in zip(*batches, strict=True))
+        parts = [mapped(function, *each) for each in zip(*batches, strict=True)]
+        return getattr(first, "_make", tuple)(parts)
     return function(*batches)
 
 
@@ -41,9 +40,13 @@ def arrays_of(batch: Any) -> list[Any]:
     return found
 
 
+def rows_in(batch: Any) -> int:
+    return next((len(part) for part in arrays_of(batch) if isinstance(part, Sized) and getattr(part, "shape", True)), 1)
+
+
 def divided(batch: Any) -> tuple[Any, Any]:
     """Return a batch's inputs and its target. Without a target of its own, the loss gets the inputs."""
-    if isinstance(batch, dict):
+    if isinstance(batch, Mapping):
         key = next((key for key in _TARGET_KEYS if key in batch), None)
         return ({name: value for name, value in batch.items() if name != key}, batch[key]) if key else (batch, batch)
     if not isinstance(batch, tuple):
@@ -51,39 +54,52 @@ def divided(batch: Any) -> tuple[Any, Any]:
     return batch[:-1] if len(batch) > 2 else batch[0], batch[-1]
 
 
-def _converted(value: Any, device: torch.device, single: bool) -> Any:
-    if not isinstance(value, Tensor):
-        return value
-    return value.to(device, torch.float32 if single and value.dtype == torch.float64 else None)
+def placed(batch: Any, device: torch.device, single: bool) -> Any:
+    """Move a batch to the model. With `single`, float64 becomes float32."""
+
+    def place(value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+            value = torch.tensor(value)
+        if not isinstance(value, Tensor):
+            return value.to(device) if hasattr(value, "to") else value
+        narrowed = torch.float32 if single and value.dtype == torch.float64 else None
+        return value.to(device, torch.int64 if value.dtype in _TOKENS else narrowed)
+
+    return place(batch) if hasattr(batch, "to") else mapped(place, batch)  # a graph or an encoding keeps its class
 
 
 @dataclass(eq=False)
 class Held:
-    """NumPy arrays, which worker processes can share, and `Pixels`. Each device gets its copy once."""
+    """Tensors and `Pixels`, of which each device gets its copy once."""
 
     arrays: Any
+    single: bool = False
+    in_place: bool = False
+    """Whether they stay where they are, as a mapped file and overlapping windows must."""
     _placed: dict[torch.device, Any] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Held, (self.arrays,)
+        return Held, (self.arrays, self.single, self.in_place)
 
     def take(self, rows: np.ndarray, device: torch.device) -> Any:
         if device not in self._placed:
-            self._placed[device] = mapped(lambda array: _selector(array, device), self.arrays)
-        index = torch.from_numpy(rows).to(
-            device, non_blocking=device.type == "cuda"
-        )  # MPS may read it once it is freed
+            self._placed[device] = mapped(lambda array: self._selector(array, device), self.arrays)
+        # MPS may read the index once it is freed.
+        index = torch.from_numpy(rows).to(CPU if self.in_place else device, non_blocking=device.type == "cuda")
         return mapped(lambda select: select(index), self._placed[device])
 
-
-def _selector(array: np.ndarray | Tensor | Pixels, device: torch.device) -> Callable[[Tensor], Tensor]:
-    if isinstance(array, Pixels):
-        pixels, rows = _selector(array.values, device), _selector(array.rows, device)
-        return lambda index: pixels(rows(index)).float().mul_(array.scale).add_(array.shift)
-    tensor = torch.as_tensor(
-        array if torch.is_tensor(array) else np.require(array, requirements=("A", "W")), device=device
-    )
-    return lambda index: tensor.index_select(0, index)
+    def _selector(self, array: np.ndarray | Tensor | Pixels, device: torch.device) -> Callable[[Tensor], Tensor]:
+        if isinstance(array, Pixels):
+            pixels, rows = self._selector(array.values, device), self._selector(array.rows, device)
+            return lambda index: pixels(rows(index)).float().mul_(array.scale).add_(array.shift)
+        if self.in_place and isinstance(array, Tensor):
+            view, dtype = for_random_access(array_of(array)), array.dtype
+            return lambda index: placed(torch.from_numpy(view[index.numpy()]).view(dtype), device, self.single)
+        given = array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements=("A", "W")))
+        tensor = placed(given.detach(), device, self.single)
+        if given.requires_grad:
+            return lambda index: tensor.index_select(0, index).requires_grad_()
+        return lambda index: tensor.index_select(0, index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,120 +107,18 @@ class Fetched:
     """A Dataset that augments at random, pads its batches, or is too large to hold."""
 
     dataset: Any
+    collate: Callable[[list[Any]], Any] | None
     single: bool
 
     def take(self, rows: np.ndarray, device: torch.device) -> Any:
         dataset, indices = self.dataset, rows.tolist()
         several = getattr(dataset, "__getitems__", None)
         items = several(indices) if several else [dataset[i] for i in indices]
-        collate = getattr(dataset, "collate_fn", None)
         try:
-            batch = (collate or default_collate)(items)
+            batch = (self.collate or default_collate)(items)
         except (RuntimeError, TypeError) as error:
-            if collate:
+            if self.collate:
                 raise
-            advice = "return tensors of equal shapes, or give the dataset a method collate_fn(items)"
+            advice = "return tensors of equal shapes, or pass a DataLoader with a collate_fn"
             raise InputError(f"the dataset's items cannot be put in a batch ({error}); {advice}") from None
-        return mapped(lambda value: _converted(value, device, self.single), batch)
-
-
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """What one pass over the data found."""
-
-    examples: Examples
-    rows: int
-    targets: np.ndarray | None
-    """Where each row's target is one number."""
-    repeatable: bool = True
-
-
-@dataclass(frozen=True, eq=False)
-class Joined:
-    """The test examples, numbered after the others. A batch comes from one of the two."""
-
-    train: Examples
-    test: Examples
-    boundary: int
-
-    def take(self, rows: np.ndarray, device: torch.device) -> Any:
-        return (
-            self.train.take(rows, device) if rows[0] < self.boundary else self.test.take(rows - self.boundary, device)
-        )
-
-
-def read(name: str, data: Any, single: bool, fingerprint: Fingerprint) -> Reading:
-    """Check the data, and add it to the fingerprint. With `single`, float64 becomes float32."""
-    if isinstance(data, DataLoader):
-        raise InputError(f"{name} is a DataLoader, but Schuss draws its own splits and batches; pass its .dataset")
-    if isinstance(data, IterableDataset | str) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        raise InputError(f"{name} must be tensors (x, y), or a Dataset with a length; it is a {type(data).__name__}")
-    if not len(data):
-        raise InputError(f"{name} is empty")
-    if type(data) is TensorDataset:
-        data = data.tensors
-    pair = isinstance(data, list) and len(data) <= 3 and all(getattr(part, "ndim", 0) for part in data)
-    if pair or isinstance(data, tuple | Mapping | Tensor | np.ndarray):
-        return _read_arrays(name, data, single, fingerprint)
-    return _read_dataset(name, Fetched(data, single), fingerprint)
-
-
-def _read_arrays(name: str, data: Any, single: bool, fingerprint: Fingerprint) -> Reading:
-    def as_array(values: Any) -> Any:
-        if isinstance(values, Pixels):
-            return values
-        try:
-            tensor = (
-                values if torch.is_tensor(values) else torch.from_numpy(np.require(values, requirements=("C", "W")))
-            )
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} must hold arrays of numbers ({error})") from None
-        tensor = _converted(tensor.detach(), CPU, single).contiguous()
-        if not tensor.ndim or (tensor.is_floating_point() and not tensor.isfinite().all()):
-            raise InputError(f"{name} has NaN or infinity in it" if tensor.ndim else f"{name} has a part without rows")
-        return tensor if tensor.dtype == torch.bfloat16 else tensor.numpy()
-
-    arrays = mapped(as_array, data)
-    lengths = [len(array) for array in arrays_of(arrays)]
-    if len(set(lengths)) > 1:
-        raise InputError(f"the parts of {name} must have the same number of rows, but have {lengths}")
-    fingerprint.add(arrays)
-    return Reading(Held(arrays), lengths[0], _numbers(divided(arrays)[1]))
-
-
-def _read_dataset(name: str, fetched: Fetched, fingerprint: Fingerprint) -> Reading:
-    def generators() -> str:
-        return Fingerprint(torch.get_rng_state(), np.random.get_state(), random.getstate()).digest
-
-    def take(rows: np.ndarray) -> Any:
-        reseed(0, CPU)
-        return fetched.take(rows, CPU)
-
-    rows = len(fetched.dataset)
-    chunks = np.array_split(np.arange(rows), -(-rows // _CHUNK))
-    repeatable = Fingerprint(take(chunks[0])).digest == Fingerprint(take(chunks[0])).digest
-    reseed(0, CPU)
-    untouched, holdable = generators(), repeatable and not hasattr(fetched.dataset, "collate_fn")
-    held: list[Any] = []
-    targets = []
-    for chunk in chunks:
-        batch = fetched.take(chunk, CPU)
-        arrays = arrays_of(batch)
-        targets.append(_numbers(divided(batch)[1]))
-        fingerprint.add(Fingerprint(batch if repeatable else (len(chunk), targets[-1])).digest)
-        holdable = holdable and all(map(torch.is_tensor, arrays))
-        holdable = holdable and sum(array.nbytes for array in arrays) * len(chunks) <= _MOST_HELD
-        held = [*held, batch] if holdable else []
-    if holdable and generators() == untouched:
-        return _read_arrays(name, mapped(lambda *parts: torch.cat(parts), *held), fetched.single, Fingerprint())
-    fingerprint.add(type(fetched.dataset))
-    fingerprint.modules |= Fingerprint(fetched.dataset).modules
-    known = [part for part in targets if part is not None]
-    return Reading(fetched, rows, np.concatenate(known) if len(known) == len(targets) else None, repeatable)
-
-
-def _numbers(target: Any) -> np.ndarray | None:
-    if not isinstance(target, Tensor | np.ndarray) or target.shape[1:] not in ((), (1,)):
-        return None
-    tensor = torch.as_tensor(target).reshape(-1)
-    return (tensor.double() if tensor.is_floating_point() else tensor.long()).numpy()
+        return placed(batch, device, self.single)

@@ -13,7 +13,7 @@ import torch
 
 from schuss.engines.pytorch.examples import arrays_of, mapped
 from schuss.engines.pytorch.objective import Objective
-from schuss.tasks.fingerprints import Fingerprint
+from schuss.user_code.fingerprints import Fingerprint
 
 _MOST_GRAPHS = 8  # batches that are padded to ever new lengths would fill the memory
 
@@ -35,9 +35,15 @@ class Graphs:
         self._calls: Counter[Hashable] = Counter()
         self._graphs: dict[Hashable, _Graph] = {}
 
+    @property
+    def used(self) -> bool:
+        return bool(self._graphs)
+
     def call(self, function: Callable[..., Any], batch: Any, *flags: Hashable) -> Any:
+        if not self._enabled or hasattr(batch, "keys") != isinstance(batch, dict):  # a copy would lose its class
+            return function(batch, *flags)
         inputs = arrays_of(batch)
-        if not self._enabled or not all(map(torch.is_tensor, inputs)):
+        if not all(map(torch.is_tensor, inputs)):
             return function(batch, *flags)
         key = (function.__name__, flags, *(tensor.shape for tensor in inputs))
         if key not in self._graphs:
@@ -101,7 +107,9 @@ def can_replay(objective: Objective, batch: Any) -> bool:
         objective.restore(checkpoint)
         buffers.extend(objective.buffers())  # alive, so that a new one cannot get an old one's id
         generators = torch.get_rng_state(), np.random.get_state(), random.getstate()
-        return Fingerprint(objective.model, objective.losses, generators).digest, list(map(id, objective.buffers()))
+        return Fingerprint(objective.model, objective.losses, objective.spec.step, generators).digest, list(
+            map(id, objective.buffers())
+        )
 
     checkpoint, buffers = objective.checkpoint(), list[torch.Tensor]()
     return python_after_step() == python_after_step()

@@ -12,9 +12,9 @@ from torch.func import functional_call, vmap
 from schuss.compiler.dispatch import lies_flat
 from schuss.engines.pytorch.graphs import Graphs
 from schuss.engines.pytorch.loop import Step, statistics_of
-from schuss.engines.pytorch.objective import Checkpoint, Objective
+from schuss.engines.pytorch.objective import Assessment, Checkpoint, Objective
 from schuss.engines.pytorch.updates import Entry, Updates
-from schuss.optim.routing import routes
+from schuss.optim.recipes import parameter_groups
 
 _REBUILT_AT = 0.75  # until only this share of the runs is left, those that have ended are carried along unseen
 
@@ -24,15 +24,19 @@ class Stack:
 
     def __init__(self, objective: Objective, entries: Sequence[Entry]) -> None:
         self.objective, self.size = objective, len(entries)
-        trained, routed = objective.trained(), routes(objective.model)
+        trained, spec = objective.trained(), objective.spec
         self._names = list(trained)
         self._weights = [self._repeated(parameter) for parameter in trained.values()]
         self._buffers = {name: self._repeated(buffer) for name, buffer in objective.named_buffers()}
-        self._updates = Updates(
-            entries, self._weights, [routed.get(parameter, False) for parameter in trained.values()]
-        )
+        places = {parameter: at for at, parameter in enumerate(trained.values())}
+        groups = [
+            group | {"params": [places[weight] for weight in group["params"] if weight in places]}
+            for group in parameter_groups(objective.model, spec.groups or [{"params": list(places)}], True)
+        ]
+        clipping = {} if spec.clip is None else {"clip": spec.clip}
+        self._updates = Updates([(rule, {**given, **clipping}) for rule, given in entries], self._weights, groups)
         self._evaluated: Sequence[Tensor] = self._weights
-        self._graphs = Graphs(objective.recipe.replayed)
+        self._graphs = Graphs(objective.spec.replayed)
         self._show(np.arange(self.size))
 
     def step(self, batch: Any, factor: float, observed: bool, sampled: bool) -> Step:
@@ -40,7 +44,7 @@ class Stack:
         before = _flat(self._weights) if sampled else None
         self._updates.step(gradients, factor)
         statistics = None if before is None else statistics_of(_flat(gradients), _flat(self._weights) - before)
-        return Step(self._seen(loss), self._seen(hits if observed else None), self._seen(statistics))
+        return Step(self._seen(loss), self._seen(hits), self._seen(statistics))
 
     @contextmanager
     def evaluation(self, batches: Iterable[Any]) -> Iterator[None]:
@@ -52,10 +56,10 @@ class Stack:
         finally:
             self.objective.train()
 
-    def assess(self, batch: Any) -> Step:
-        loss, hits, logits = self._graphs.call(self._assess, batch)
-        kept = None if self.objective.recipe.head == "custom" else logits
-        return Step(self._seen(loss), self._seen(hits), logits=self._seen(kept))
+    def assess(self, batch: Any) -> Assessment:
+        found = self._graphs.call(self._assess, batch)
+        weight = found["weight"][0].clone() if "weight" in found else None
+        return Assessment(self._seen(found["loss"]), self._seen(found["hits"]), self._seen(found.get("logits")), weight)
 
     def checkpoint(self, at: int) -> Checkpoint:
         return {name: tensor[self._going[at]].clone() for name, tensor in self._tensors(self._evaluated).items()}
@@ -63,7 +67,7 @@ class Stack:
     def keep(self, places: np.ndarray) -> None:
         self._show(self._going[places])
         if self.size <= _REBUILT_AT * len(self._weights[0]):
-            self._graphs = Graphs(self.objective.recipe.replayed)
+            self._graphs = Graphs(self.objective.spec.replayed)
             self._weights = self._evaluated = list(map(self._seen, self._weights))
             self._buffers = {name: self._seen(buffer) for name, buffer in self._buffers.items()}
             self._updates.keep(self._going, self._weights)
@@ -83,20 +87,22 @@ class Stack:
     def _tensors(self, weights: Sequence[Tensor]) -> dict[str, Tensor]:
         return dict(zip(self._names, weights, strict=True)) | self._buffers
 
-    def _differentiate(self, batch: Any, observed: bool) -> tuple[Tensor, Tensor, list[Tensor]]:
+    def _differentiate(self, batch: Any, observed: bool) -> tuple[Tensor, Tensor | None, list[Tensor]]:
         weights = [weight.detach().requires_grad_() for weight in self._weights]
-        loss, hits, _ = self._forward(weights, batch, observed)
-        gradients = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
-        return loss.detach(), hits.detach(), list(map(_readable, gradients))
+        found = self._forward(weights, batch, observed, False)
+        gradients = torch.autograd.grad(found["loss"].sum(), weights, materialize_grads=True)
+        return found["loss"].detach(), found.get("hits"), list(map(_readable, gradients))
 
-    def _assess(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
-        return self._forward(self._evaluated, batch, True)
+    def _assess(self, batch: Any) -> dict[str, Tensor]:
+        return self._forward(self._evaluated, batch, True, True)
 
-    def _forward(self, weights: Sequence[Tensor], batch: Any, observed: bool) -> tuple[Tensor, Tensor, Tensor]:
-        def one(tensors: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-            loss, logits = functional_call(self.objective, tensors, (batch,))
-            hits = self.objective.hits(logits, batch, loss) if observed else loss  # vmap can return only tensors
-            return loss, hits, logits if isinstance(logits, Tensor) else loss
+    def _forward(self, weights: Sequence[Tensor], batch: Any, observed: bool, assessed: bool) -> dict[str, Tensor]:
+        def one(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+            loss, logits, weight = functional_call(self.objective, tensors, (batch, assessed))
+            hits = self.objective.hits(logits, batch, loss) if observed else None
+            kept = logits if assessed and self.objective.spec.head != "custom" else None
+            found = {"loss": loss, "hits": hits, "logits": kept, "weight": weight}
+            return {name: value for name, value in found.items() if value is not None}  # vmap returns only tensors
 
         # With one seed, the runs would draw the same dropout masks alone too.
         return vmap(one, randomness="same")(self._tensors(weights))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from schuss.compiler.lowering import branching
 from schuss.compiler.program import Program
 from schuss.engines.pytorch.graphs import Graphs
 from schuss.optim.groups import GroupSettings
-from schuss.optim.routing import MARK, Route
+from schuss.optim.recipes import Group, scaled
 from schuss.optim.tensors import track, view_of
 from schuss.rules.rule import Rule
 
@@ -35,16 +36,16 @@ class _Cell(NamedTuple):
 class Updates:
     """Every tensor here has a first axis of runs. The steps are those of `schuss.optim`."""
 
-    def __init__(self, entries: Sequence[Entry], weights: Sequence[Tensor], routes: Sequence[Route]) -> None:
+    def __init__(self, entries: Sequence[Entry], weights: Sequence[Tensor], groups: Sequence[Group]) -> None:
+        """The groups' "params" are positions among the weights."""
         self._cells: list[_Cell] = []
         self._rates: dict[GroupSettings, dict[str, float]] = {}
         self._factor, self._done = 1.0, 0
-        for run, (rule, given) in enumerate(entries):
-            groups = {route: GroupSettings(rule, {**rule.defaults, **given, MARK: route}) for route in set(routes)}
-            self._rates |= {
-                each: {name: each.group[name] for name in rule.rates if each.group[name]} for each in groups.values()
-            }
-            for at, settings in ((at, groups[route]) for at, route in enumerate(routes) if weights[at].numel()):
+        for (run, (rule, given)), group in product(enumerate(entries), groups):
+            usual = {**rule.defaults, **given}
+            settings = GroupSettings(rule, usual | scaled(group, usual, rule.rates))
+            self._rates[settings] = {name: settings.group[name] for name in rule.rates if settings.group[name]}
+            for at in (at for at in group["params"] if weights[at].numel()):
                 own = weights[at][run]
                 self._cells.append(_Cell(at, run, track(own, {}, settings), view_of(own, settings).trace.evaluate))
         self._is_scheduled = any(rule.schedule(given) for rule, given in entries)

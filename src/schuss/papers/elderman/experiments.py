@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from schuss.data.surfaces import ROSENBROCK, Surface
 from schuss.errors import InputError
 from schuss.papers.printed import Printed, printed
-from schuss.study.runners import Runner
-from schuss.study.runners.convergence import SurfaceRunner, XorRunner
-from schuss.study.runners.images import image_runner
-from schuss.tasks.images.catalogue import BATCH_SIZE, IMAGE_TASKS
+from schuss.tasks.convergence import SurfaceWorkload, XorWorkload
+from schuss.tasks.image_catalogue import BATCH_SIZE, IMAGE_TASKS
+from schuss.tasks.images import image_workload
+from schuss.tasks.protocol import Workload
 from schuss.tasks.schedules import InverseRoot
-from schuss.tasks.surfaces import ROSENBROCK, Surface
 from schuss.tasks.xor import Xor
 
 
@@ -59,10 +59,10 @@ class Experiment:
         epochs = self.tuning.epochs if length.epochs >= self.length.epochs else min(self.tuning.epochs, length.epochs)
         return Length(min(self.tuning.runs, length.runs), epochs)
 
-    def runner(self, device: str | None) -> Runner:
+    def workload(self, device: str | None) -> Workload:
         if isinstance(self.task, str):
-            return image_runner(self.task, IMAGE_TASKS[self.task].model, None, 0, device, True, self.schedule)
-        return XorRunner(self.task) if isinstance(self.task, Xor) else SurfaceRunner(self.task)
+            return image_workload(self.task, IMAGE_TASKS[self.task].model, None, 0, device, True, self.schedule)
+        return XorWorkload(self.task) if isinstance(self.task, Xor) else SurfaceWorkload(self.task)
 
 
 _XOR_TUNING = Length(50, 20_000)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from schuss.data.surfaces import REDDI_SLOPE, ROSENBROCK
 from schuss.engines.training import STATISTICS
 from schuss.papers.columns import cell
 from schuss.papers.elderman import imitation
@@ -11,7 +12,6 @@ from schuss.papers.elderman.illustrations import REDDI_STEPS, START
 from schuss.papers.elderman.statistics import winners
 from schuss.papers.records import Line, Measurement
 from schuss.report.document import Block, Chart, Charts, Map, Maps, Section, Table
-from schuss.tasks.surfaces import REDDI_SLOPE, ROSENBROCK
 
 _CURVES = {
     "training_loss": "Training cost",

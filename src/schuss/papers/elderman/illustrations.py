@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from schuss.data.surfaces import REDDI, REDDI_SLOPE, ROSENBROCK, Surface
 from schuss.engines.compiled.descent import replay
 from schuss.papers.elderman.experiments import EXPERIMENTS
 from schuss.papers.laboratory import Laboratory, to_the_end
@@ -16,8 +17,7 @@ from schuss.rules.definition import define
 from schuss.rules.rule import Rule
 from schuss.rules.state import State
 from schuss.rules.values import Value
-from schuss.study.runners.convergence import SurfaceRunner
-from schuss.tasks.surfaces import REDDI, REDDI_SLOPE, ROSENBROCK, Surface
+from schuss.tasks.convergence import SurfaceWorkload
 
 START = (1.9, 2.8)
 REDDI_SETTINGS = {"lr": 0.01, "betas": (0.0, 1 / (1 + REDDI_SLOPE**2)), "bias_correction": "none"}
@@ -38,7 +38,7 @@ def norms(laboratory: Laboratory, correction: str, starts: int) -> tuple[Line, .
     rule, limit = find("lp-adam"), EXPERIMENTS["A"].length.epochs
     common = {**EXPERIMENTS["A"].parameters["adam"], "bias_correction": correction}
     lines = paths(laboratory, [(f"ℓ{p}", rule, common | {"p": float(p)}) for p in _FIGURE_3_1], limit)
-    with laboratory.bench(SurfaceRunner(ROSENBROCK)) as bench:
+    with laboratory.bench(SurfaceWorkload(ROSENBROCK)) as bench:
         training = to_the_end(limit, 1)
         sets = [bench.runs(rule, tuple(line.params.items()), training, starts, observed=False) for line in lines]
         medians = [Figure(float(np.median([outcome.steps for outcome in each]))) for each in bench.finish(sets)]
@@ -56,10 +56,10 @@ def counterexample(laboratory: Laboratory) -> tuple[Line, ...]:
 
 def _traced(laboratory: Laboratory, surface: Surface, settings: Sequence[Setting], limit: int) -> tuple[Line, ...]:
     lines = []
-    with laboratory.bench(SurfaceRunner(surface)) as bench:
+    with laboratory.bench(SurfaceWorkload(surface)) as bench:
         sets = [bench.runs(rule, tuple(values.items()), to_the_end(limit, 1), 1) for _, rule, values in settings]
         for (label, _, values), [run], [outcome] in zip(settings, sets, bench.finish(sets), strict=True):
-            curves = bench.ledger.curves(run)
+            curves = bench.cache.curves(run)
             assert curves is not None
             figures = {"steps": Figure(outcome.steps), "converged": Figure(100 * outcome.converged)}
             lines.append(Line(label, dict(values), figures, epochs=tuple(curves.steps), path=curves.path))

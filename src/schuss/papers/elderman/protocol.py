@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from schuss.data.surfaces import Surface
 from schuss.errors import InputError, require
 from schuss.papers.courses import courses_of
 from schuss.papers.elderman import illustrations, statistics
@@ -17,10 +18,9 @@ from schuss.papers.elderman.tuning import tuned, usual_trials
 from schuss.papers.laboratory import Bench, Laboratory, to_the_end
 from schuss.papers.records import Line, Measurement
 from schuss.rules.adam import BiasCorrection
-from schuss.study.runners.images import asks_for_gpu
-from schuss.study.runs import Run
-from schuss.tasks.images.catalogue import BATCH_SIZE
-from schuss.tasks.surfaces import Surface
+from schuss.tasks.image_catalogue import BATCH_SIZE
+from schuss.tasks.images import asks_for_gpu
+from schuss.tasks.runs import Run
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ def check(experiments: Sequence[Experiment], wishes: Wishes) -> None:
     on_gpu = asks_for_gpu(wishes.device)
     if keys := [each.key for each in experiments if "cnn" in str(each.task) or (on_gpu and each.on_images)]:
         require("torch", f"experiment {keys[0]}" + " on a GPU" * on_gpu)
-        from schuss.engines.pytorch.devices import choose_device
+        from schuss.engines.pytorch.devices import choose_devices
 
-        choose_device(wishes.device)
+        choose_devices(wishes.device)
 
 
 def measure(laboratory: Laboratory, experiment: Experiment, wishes: Wishes) -> Measurement:
@@ -60,9 +60,9 @@ def measure(laboratory: Laboratory, experiment: Experiment, wishes: Wishes) -> M
         f"{experiment.key}. {experiment.title}: optimizers {len(entrants)}, runs {length.runs}, "
         f"epochs {length.epochs:,}" + (f"; first {trials} trials for {untuned} of them." if untuned else ".")
     )
-    runner, task = experiment.runner(wishes.device), experiment.task
+    workload, task = experiment.workload(wishes.device), experiment.task
     work = len(entrants) * length.runs * length.epochs + untuned * trials * tuning.runs * tuning.epochs
-    with laboratory.bench(runner, work) as bench:
+    with laboratory.bench(workload, work, wishes.device) as bench:
         entrants = tuned(bench, experiment, entrants, tuning, trials)
         sets = [_runs(bench, experiment, entrant, length) for entrant in entrants]
         pairs = list(zip(entrants, _lines(bench, experiment, entrants, sets, length.epochs), strict=True))
@@ -71,7 +71,7 @@ def measure(laboratory: Laboratory, experiment: Experiment, wishes: Wishes) -> M
         *length,
         full=length == experiment.length and not wishes.bias_correction,
         command=options.command("elderman", experiment.key, **wishes.flags),
-        hardware=laboratory.hardware(runner),
+        hardware=laboratory.hardware(bench.cache.executor.device),
         lines=tuple(line.beside(experiment.published.get(entrant.name, {})) for entrant, line in pairs),
         bias_correction=wishes.bias_correction,
     )
@@ -113,7 +113,7 @@ def _lines(
     courses = [courses_of(bench, runs) for runs in sets]
     lines = list(map(statistics.with_curves, lines, courses))
     if experiment.on_images:
-        stacked = len(bench.ledger.runner.groups([runs[0] for runs in sets], 1)) < len(sets)
+        stacked = len(bench.cache.workload.groups([runs[0] for runs in sets], bench.cache.executor.device)) < len(sets)
         timed = lines if stacked else list(map(statistics.with_time, lines, outcomes))
         return statistics.with_costs(timed, courses, epochs)
     return list(map(statistics.with_steps, lines, outcomes))

@@ -8,7 +8,7 @@ import numpy as np
 
 from schuss.papers.courses import Courses
 from schuss.papers.records import Figure, Line
-from schuss.study.runs import Outcome
+from schuss.tasks.runs import Outcome
 
 _BEST = {
     "training_loss": ("training_loss", np.argmin),

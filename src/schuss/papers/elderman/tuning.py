@@ -13,10 +13,10 @@ from schuss.papers.laboratory import Bench, to_the_end
 from schuss.rules.spaces import Point
 from schuss.study.field import Entry
 from schuss.study.records import Trial
-from schuss.study.runs import Outcome, Run
 from schuss.study.search import Search, ranked
-from schuss.study.seeds import derive_seed
-from schuss.tasks.images.catalogue import BATCH_SIZE
+from schuss.tasks.image_catalogue import BATCH_SIZE
+from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.seeds import derive_seed
 
 
 def usual_trials(experiment: Experiment) -> int:
@@ -49,11 +49,11 @@ def tuned(
 
 
 def _search(entrant: Entrant, experiment: Experiment, trials: int, seed: int) -> Search:
-    contender = Entry(entrant.label, entrant.rule).described()
-    rates = contender.space["lr"]
+    candidate = Entry(entrant.label, entrant.rule).described()
+    rates = candidate.space["lr"]
     if not experiment.on_images:  # with so few weights and no noise, the thesis's best rates reach 1
         rates = replace(rates, high=max(rates.high, 1.0))
-    return Search(replace(contender, space=contender.space | {"lr": rates}), trials, seed)
+    return Search(replace(candidate, space=candidate.space | {"lr": rates}), trials, seed)
 
 
 def _lowest_cost(bench: Bench, runs: Sequence[Run]) -> float:

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from schuss.data.tables import Table
+from schuss.engines.networks import Dense
 from schuss.papers.courses import Courses, courses_of
 from schuss.papers.fatima.defaults import KERAS
 from schuss.papers.fatima.rows import encoded
 from schuss.papers.laboratory import Laboratory, to_the_end
 from schuss.papers.printed import printed
 from schuss.papers.records import Figure, Line, Measurement
-from schuss.study.runners import Runner
-from schuss.study.runners.choosing import given_split_runner
-from schuss.study.runs import Outcome
-from schuss.tasks.networks import Dense
-from schuss.tasks.tables import Table
+from schuss.tasks.loading import given_split_workload
+from schuss.tasks.protocol import Device, Workload
+from schuss.tasks.runs import Outcome
 
 EPOCHS, BATCH_SIZE, SEEDS = 1000, 8, 20
 NETWORK = Dense((16,) * 5, "small-uniform")
@@ -30,24 +30,24 @@ def measure(laboratory: Laboratory, table: Table, key: str, command: str, is_her
     data, results = encoded(table), {}
     for init in (NETWORK.init, "glorot"):
         laboratory.say(f"{key}, {init} initial weights: optimizers {len(KERAS)}, seeds {seeds}, epochs {epochs:,}.")
-        runner = given_split_runner(table, data, replace(NETWORK, init=init))
-        results[init] = train(laboratory, runner, seeds, epochs)
+        workload = given_split_workload(table, data, replace(NETWORK, init=init))
+        results[init] = train(laboratory, workload, seeds, epochs)
     published = printed("fatima", "titanic", key) if is_hers else {}
     lines = tuple(line.beside(published.get(line.label, {})) for line in _lines(results[NETWORK.init], 1))
     rates = (100 * max(part.y.mean(), 1 - part.y.mean()) for part in (data.train, data.validation))
     notes = (
-        f'{table.rows:,} rows; {len(data.train.y):,} train {runner.about.model} to predict "{table.target_name}".',
+        f'{table.rows:,} rows; {len(data.train.y):,} train {workload.info.model} to predict "{table.target_name}".',
         "The commoner class alone scores {:.2f}% on the training rows and {:.2f}% on the others.".format(*rates),
         *table.notes,
     )
     asides = {init: _lines(found, seeds) for init, found in results.items()}
     return Measurement(
-        key, seeds, epochs, epochs == EPOCHS, command, laboratory.hardware(runner), lines, asides, notes=notes
+        key, seeds, epochs, epochs == EPOCHS, command, laboratory.hardware(Device()), lines, asides, notes=notes
     )
 
 
-def train(laboratory: Laboratory, runner: Runner, seeds: int, epochs: int) -> Results:
-    with laboratory.bench(runner, len(KERAS) * seeds * epochs) as bench:
+def train(laboratory: Laboratory, workload: Workload, seeds: int, epochs: int) -> Results:
+    with laboratory.bench(workload, len(KERAS) * seeds * epochs) as bench:
         training = to_the_end(epochs, BATCH_SIZE)
         sets = [bench.runs(rule, tuple(settings.items()), training, seeds) for rule, settings in KERAS.values()]
         finished = zip(KERAS, sets, bench.finish(sets), strict=True)

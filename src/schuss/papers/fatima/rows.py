@@ -10,10 +10,10 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from schuss.data.tables import Encoded, Part, Table, encoding, load_table
+from schuss.data.tables.encoders import fit_encoder
+from schuss.data.titanic import load_titanic
 from schuss.errors import InputError
-from schuss.tasks.tables import Encoded, Part, Table, encoding, load_table
-from schuss.tasks.tables.encoders import fit_encoder
-from schuss.tasks.titanic import load_titanic
 
 TITANIC = "titanic"
 _PASSENGERS = 800

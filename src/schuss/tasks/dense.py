@@ -1,0 +1,123 @@
+"""Runs of a dense network: Schuss's rules in the compiled engine, and other optimizers in PyTorch."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from schuss.data.tables import Encoded, Part, baseline_outputs, constant_outputs
+from schuss.engines import compiled
+from schuss.engines.compiled.sparse import share_of_time
+from schuss.engines.networks import Dense, Layers
+from schuss.engines.third_party import ThirdParty
+from schuss.engines.training import Pace, Trained, Training
+from schuss.tasks.info import Cost, TaskInfo
+from schuss.tasks.metrics import METRICS, is_constant, selection_losses
+from schuss.tasks.outcomes import failed, final_outcome, finite_or, trial_outcome
+from schuss.tasks.protocol import Comparable
+from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.seeds import derive_seed
+from schuss.user_code.tracebacks import FAILURES, described
+
+_CELLS_KEPT = 20_000_000  # splits of smaller tables are encoded once; of larger ones, two are held at a time
+_MANY_INPUTS = 256  # with fewer, leaving out the zeros saves too little to plan for
+
+
+class DenseWorkload(Comparable):
+    """`encode(split)` gives a split's arrays. It holds the data, and must survive pickling."""
+
+    def __init__(
+        self,
+        info: TaskInfo,
+        cost: Cost,
+        encode: Callable[[int], Encoded],
+        network: Dense,
+        seed: int,
+        schedule: Callable[[int, int], float] | None = None,
+    ) -> None:
+        self._extras: dict[str, Any] = {"dropout": network.dropout, "schedule": schedule}
+        self.info, self.cost, self.network, self.seed, self._encode = info, cost, network, seed, encode
+        self._cancellation, self._lock = compiled.Cancellation(), threading.Lock()
+        inputs = info.network["inputs"] if info.network else 1  # images are not copied for a split
+        kept = lru_cache(max(2, _CELLS_KEPT // (info.rows * inputs)))
+        self._encoded = kept(encode)
+        self._compressed = kept(lambda split, batch_size: compiled.compress(self._encoded(split), batch_size))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.info, self.cost, self._encode, self.network, self.seed, self._extras["schedule"])
+
+    def pace(self, training: Training) -> Pace:
+        return training.pace(self.cost.training_rows)
+
+    def train(self, group: Sequence[Run], device: str = "cpu") -> list[Outcome]:
+        return [self._run_one(run) for run in group]
+
+    def baselines(self, split: int, device: str = "cpu") -> dict[str, float]:
+        data = self.data(split)
+        if self.info.fixed_test:  # on images, fitting the others would take longer than the comparison
+            return {"constant": self._score(data, _outputs(data, None, data.test))}
+        outputs = baseline_outputs(data, derive_seed(self.seed, "baselines", split))
+        return {name: self._score(data, values) for name, values in outputs.items()}
+
+    def cancel(self) -> None:
+        self._cancellation.cancel()
+
+    def data(self, split: int) -> Encoded:
+        with self._lock:
+            return self._encoded(split)
+
+    def _run_one(self, run: Run) -> Outcome:
+        if isinstance(run.rule, ThirdParty):
+            return self._run_in_pytorch(run)
+        with self._lock:
+            compressed = self._compressed(run.split, run.training.batch_size)
+        train = partial(compiled.train, **self._extras, observed=run.final, compressed=compressed)
+        return self._outcome(run, train(*self._arguments(run), cancellation=self._cancellation))
+
+    def _run_in_pytorch(self, run: Run) -> Outcome:
+        from schuss.engines.pytorch import dense
+
+        arguments = self._arguments(run)
+        try:
+            trained = dense.train(*arguments, **self._extras, observed=run.final)
+        except FAILURES as error:
+            return self._outcome(run, failed(), described(error))
+        return self._outcome(run, trained)
+
+    def _arguments(self, run: Run) -> tuple[Any, ...]:
+        data = self.data(run.split)
+        layers = self.network.initial_weights(data.train.x.shape[1], data.outputs, run.seed)
+        return data, layers, run.rule, run.settings, run.training, run.seed
+
+    def _outcome(self, run: Run, trained: Trained, error: str | None = None) -> Outcome:
+        data = self.data(run.split)
+        outputs = _outputs(data, trained.weights, data.validation)
+        losses = selection_losses(data.problem, outputs, data.validation.y)
+        if not run.final:
+            return trial_outcome(trained, losses, error)
+        score = self._score(data, _outputs(data, trained.weights, data.test))
+        constant = is_constant(data.problem, outputs, data.validation.y)
+        return final_outcome(trained, losses, error, score, constant, data.target_scale**2)
+
+    def _score(self, data: Encoded, outputs: np.ndarray) -> float:
+        # The shift of the target cancels in every metric.
+        y = data.test.y.astype(np.float64)
+        return float(METRICS[self.info.metric].score(outputs * data.target_scale, y * data.target_scale))
+
+
+def _outputs(data: Encoded, layers: Layers | None, part: Part) -> np.ndarray:
+    if layers is None:
+        return np.tile(constant_outputs(data), (len(part.y), 1))
+    return finite_or(constant_outputs(data), compiled.predict(layers, part.x))
+
+
+def dense_cost(data: Encoded, network: Dense, batch_size: int) -> Cost:
+    widths = np.array([data.train.x.shape[1], *network.hidden, data.outputs])
+    products = widths[:-1] * widths[1:]
+    weights = products.sum() + widths[1:].sum() + 2 * sum(network.hidden[: network.batch_norms])
+    flops = 6 * products.sum() - 2 * products[0]  # nothing flows back into the inputs
+    if network.hidden and widths[0] > _MANY_INPUTS:  # a tenth stays, for what the sparse layer does to every weight
+        flops -= 4 * products[0] * max(0.0, 0.9 - share_of_time(data.train.x))
+    return Cost(len(data.train.y), int(weights), int(flops), len(products), batch_size, True)

@@ -1,0 +1,66 @@
+"""A task as plain data: what it is, and what a step of it costs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    """A task, as plain data for the store and the report."""
+
+    name: str
+    target: str
+    problem: str
+    """ "binary", "multiclass" or "regression". Any other task counts as "custom"."""
+    rows: int
+    """0 if Schuss cannot count them."""
+    classes: tuple[str, ...]
+    columns: dict[str, str]
+    notes: tuple[str, ...]
+    model: str
+    """In words."""
+    network: dict[str, Any] | None
+    """Of a table: `inputs` (on the first split), `hidden`, `outputs` and `init`."""
+    metric: str
+    metric_words: str
+    higher_is_better: bool
+    fixed_test: bool
+    """Whether all splits share one test set, so that intervals hold for that set only."""
+    digest: str
+    """Of everything besides the `Run` that an outcome depends on."""
+    pretrained: bool = False
+    """Whether the weights that are trained were trained before, and so need lower learning rates."""
+    tested: bool = True
+    """Whether there is a test set. If not, the final runs' scores are those of the validation set."""
+    clip: float | None = None
+    grouped: bool = False
+    """Whether the task has parameter groups of its own."""
+    scheduled: bool = False
+    """Whether it has a schedule of its own."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a step takes, judged from sizes alone."""
+
+    training_rows: int
+    weights: int
+    flops_per_row: int
+    """Forward and backward."""
+    operations: int
+    """PyTorch's calls in a step, or the compiled network's layers."""
+    batch_size: int
+    """The task's natural default."""
+    compiled: bool
+    fixed_batch: bool = False
+    """Whether the batch size is the user's, which a plan must keep."""
+    shortens: bool = True
+    """Whether a shorter run is still a whole one, with all of its schedule."""
+    is_known: bool = True
+    """A user's function does not show its sizes."""
+
+    def step_seconds(self, batch_size: int) -> float:
+        """Roughly, on one core. The constants are fixed, so that a plan is the same on every machine."""
+        per_operation, per_weight, flops_a_second = (1e-7, 3e-10, 2e11) if self.compiled else (3e-6, 1e-9, 6e10)
+        flops = min(batch_size, self.training_rows) * self.flops_per_row
+        return self.operations * per_operation + self.weights * per_weight + flops / flops_a_second

@@ -1,0 +1,65 @@
+"""A run, and what is kept of it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from schuss.engines.third_party import ThirdParty
+from schuss.engines.training import Curves, Training, same_values
+from schuss.rules.rule import Rule
+from schuss.rules.schedule import Schedule
+from schuss.rules.spaces import Point, Range, settings_at
+
+SCHEDULE_SPACE = {"schedule.warmup": Range(0.02, 0.2), "schedule.decay": Range(0.4, 1.0, "linear")}
+"""What is searched in runs of a fixed length, besides an optimizer's own settings."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One training. Its outcome depends on these fields and the task, and on nothing else."""
+
+    rule: Rule | ThirdParty
+    point: Point
+    split: int
+    seed: int
+    final: bool
+    """Only final runs see the test rows."""
+    training: Training = field(default_factory=Training)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return with_schedule(settings_at(self.rule.defaults, self.point), self.training.steps)
+
+
+def with_schedule(settings: Mapping[str, Any], steps: int | None) -> dict[str, Any]:
+    """Turn the searched shares into a `Schedule` of so many steps."""
+    shares = [settings.get(key, 0.0) for key in SCHEDULE_SPACE]
+    own = {name: value for name, value in settings.items() if name not in SCHEDULE_SPACE}
+    return own | {"schedule": Schedule(steps, *shares)} if steps and any(shares) else own
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Plain data. Equal outcomes may differ in `seconds`, and NaN equals NaN."""
+
+    steps: int
+    diverged: bool
+    validation_loss: float
+    """What settings are chosen by: the mean of `metrics.selection_losses` at the best checkpoint."""
+    validation_blocks: tuple[float, ...] = ()
+    """Of a final run: the same mean in each of some equal blocks of the validation rows."""
+    test_score: float = math.nan
+    """Of a final run."""
+    seconds: float = field(default=0.0, compare=False)
+    """Spent on training and validating, without compiling. Stacked runs share their time."""
+    error: str | None = None
+    """The traceback, if the user's code raised. The run then counts as diverged, and has no checkpoint."""
+    curves: Curves | None = None
+    """Of a final run, with losses in the target's units."""
+    constant_prediction: bool = False
+    """Of a final run: whether its best checkpoint gives all validation rows one class, or nearly one value."""
+    converged: bool = False
+    """Whether it ended by reaching its task's target loss, if the task has one."""
+
+    __eq__ = same_values
