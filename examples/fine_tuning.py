@@ -45,7 +45,7 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 pretrained = transformers.AutoModelForSequenceClassification.from_pretrained(NAME, num_labels=len(TOPICS))
 texts, labels = zip(*((text, label) for label, topic in enumerate(TOPICS) for text in summaries(topic)), strict=True)
 inputs, labels, loss = encoded(texts), torch.tensor(labels), torch.nn.CrossEntropyLoss()
-task = schuss.Task(new_model, loss, train=inputs | {"labels": labels}, schedule=warm_up_and_decay)
+task = schuss.Task(new_model, loss, train=inputs | {"labels": labels}, schedule=warm_up_and_decay, pretrained=True)
 
 if __name__ == "__main__":
     budget = {"trials": 5, "splits": 5, "seeds": 1, "epochs": EPOCHS, "batch_size": BATCH_SIZE}
