@@ -7,13 +7,13 @@ demo: .venv/with-nothing
 	$(BIN)/schuss compare breast-cancer
 
 test: .venv/with-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-slow: .venv/with-dev .venv/with-slow
-	$(BIN)/pytest -q -n auto -m slow
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 # The kernels and the classes again, with machine code for processors that have only AVX2, and only SSE2.
-NARROW := $(BIN)/pytest -q -n auto tests/kernels tests/compiler tests/engine tests/rules/test_float32.py \
+NARROW := $(BIN)/pytest -q -n auto --dist worksteal tests/kernels tests/compiler tests/engine tests/rules/test_float32.py \
 	tests/optim/test_tensors.py -k "not processes and not library and not compiled and not plain"
 
 test-narrow: .venv/with-dev
@@ -24,7 +24,7 @@ test-install: .venv/with-dev
 	$(BIN)/pytest -q -m install tests/install
 
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -q -n auto
+	.venv-oldest/bin/pytest -q -n auto --dist worksteal
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -1,10 +1,15 @@
 import os
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 import schuss
+from schuss.rules.catalogue import CATALOGUE
+
+# Tests run side by side, and a thread that spins while it waits takes its core from another test.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +42,25 @@ def unwritable_install(tmp_path):
     nowhere = str(package / "__pycache__" / "home")
     yield {"PYTHONPATH": str(tmp_path), "HOME": nowhere, "XDG_CACHE_HOME": nowhere, "NUMBA_CACHE_DIR": ""}
     assert not list(tmp_path.rglob("*.nb?"))
+
+
+QUICK_RULES = {
+    *("nesterov", "adagrad", "adam", "lp-adam", "lada-nadam", "exp-amsgrad", "adamw-ema", "schedule-free"),
+    *("muon", "soap", "shampoo", "prodigy", "adafactor", "lamb"),
+}
+"""One rule of each kind of state, sum and matrix routine."""
+EVERY_RULE = ("test_oracles.py", "test_equations.py", "test_formats.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each rule's mathematics is always tested. Of any other test of the whole catalogue, most rules are slow cases."""
+    tests = defaultdict(dict)
+    for item in items:
+        values = getattr(getattr(item, "callspec", None), "params", {}).values()
+        names = [getattr(value, "name", value) for value in values]
+        tests[item.path, item.originalname][item] = {n for n in names if isinstance(n, str)} & CATALOGUE.keys()
+    for (path, _), cases in tests.items():
+        if path.name not in EVERY_RULE and len(set().union(*cases.values())) > len(CATALOGUE) / 2:
+            for item in (item for item, names in cases.items() if names - QUICK_RULES):
+                item.add_marker(pytest.mark.slow)
