@@ -9,6 +9,7 @@ nav:
       - On a table: tables.md
       - Training with the result: training.md
       - On your own model: models.md
+      - With your own training code: functions.md
       - On a pretrained model: fine-tuning.md
       - On a cluster: cluster.md
       - studies.md

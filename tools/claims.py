@@ -138,7 +138,7 @@ def convergence(root: Path):
 def lstm(root: Path):
     """Each variant against Adam, all tuned. The interval is paired by split, and corrected for the splits' overlap."""
     study = schuss.load(root / "lstm").study
-    names = [contender.label for contender in study.contenders]
+    names = [candidate.label for candidate in study.candidates]
     losses = np.array([[each.outcomes[0].test_score for each in split.tuned] for split in study.splits])
     adam, rows = losses[:, names.index("adam")], []
     for name, own, profile in zip(names, losses.T, study.profiles, strict=False):

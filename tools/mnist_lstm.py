@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from schuss import Task
-from schuss.tasks.images.files import load_images
+from schuss.data.images.files import load_images
 
 IMAGES, WIDTH = 10_000, 32
 

@@ -19,7 +19,7 @@ from torch.nn import Module
 from torch.optim.optimizer import ParamsT
 
 from schuss.optim.base import RuleOptimizer as RuleOptimizer
-from schuss.optim.classes import create as create
+from schuss.optim.recipes import create as create
 from schuss.optim.classes import optimizer_class as optimizer_class
 from schuss.optim.conformance import ConformanceError as ConformanceError
 from schuss.optim.conformance import check as check
