@@ -171,8 +171,8 @@ print(time.perf_counter() - started, flush=True)
 
 def first_steps(module, call, shapes, steps, limit=None):
     """Their seconds in a new process, with nothing cached, or None if they take longer than `limit`."""
-    # Inductor fails on HeavyBall's KL-SOAP if it fuses loops into products.
-    setup = "import torch._inductor.config as c; c.epilogue_fusion = False" * ("KLSOAP" in call)
+    # Inductor fails on HeavyBall's KL-SOAP and KL-Shampoo if it fuses loops into products.
+    setup = "import torch._inductor.config as c; c.epilogue_fusion = False" * call.startswith("KL")
     code = FIRST_STEPS.format(module=module, call=call, shapes=shapes, steps=steps, setup=setup)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         caches = dict.fromkeys(("NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME", "TMPDIR"), cache)
