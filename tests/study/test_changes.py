@@ -129,6 +129,16 @@ def test_the_digest_sees_private_state_scripted_code_and_long_chains():
     assert scripted(2) == pytest.approx(2 * scripted(1))
 
 
+def test_a_library_s_private_hash_does_not_count_but_its_other_fields_do():
+    def digest(**fields):
+        layer = torch.nn.Identity()
+        vars(layer).update(fields)
+        return Fingerprint(layer).digest
+
+    assert digest(_hash=2**60) == digest(_hash=-(2**61))
+    assert len({digest(_size=1), digest(_size=2), digest(seed=2**60), digest(seed=2**61)}) == 4
+
+
 def test_a_package_that_pip_put_on_the_path_counts_as_installed(tmp_path, monkeypatch):
     for name in ("theirs", "ours"):
         (tmp_path / name).mkdir()

@@ -49,6 +49,7 @@ class _Comparison:
         self.info, self.first_training, self.pace = workload.info, plan.first_training, workload.pace(plan.training)
         self.candidates = {entry: suited(entry, self.info, plan.training) for entry in field}
         self.robust = robust_choice(field, self.info, plan, self.pace)
+        self.is_function = not workload.cost.is_known
         self.errors: dict[str, dict[Run, str]] = {}
 
     def study(self) -> Study:
@@ -72,7 +73,7 @@ class _Comparison:
             for split in self.splits
         )
         return Study(
-            replace(self.info, tested=self.info.tested and not _scores_validation(results)),
+            replace(self.info, tested=not _scores_validation(results)) if self.is_function else self.info,
             self.plan,
             self.pace,
             tuple(self.candidates.values()),

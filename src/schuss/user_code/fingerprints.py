@@ -193,7 +193,16 @@ def _pickled(value: Any) -> tuple[Any, ...]:
         return reduced, getattr(value, "__wrapped__", None)
     make, arguments, state, items, pairs = (list(reduced) + [None] * 3)[:5]
     head = arguments if make is copyreg.__newobj__ else (make, arguments)  # type: ignore[attr-defined]
-    return *head, *(state.items() if isinstance(state, Mapping) else [state]), *(items or ()), *(pairs or ())
+    fields = [state]
+    if isinstance(state, Mapping):
+        is_library_s = is_installed(type(value).__module__)
+        fields = [field for field in state.items() if not (is_library_s and _is_private_hash(*field))]
+    return *head, *fields, *(items or ()), *(pairs or ())
+
+
+def _is_private_hash(name: Any, value: Any) -> bool:
+    """What `hash` and `id` give differs from process to process. Hugging Face's models keep such a number."""
+    return type(value) is int and abs(value) > 2**32 and str(name).startswith("_")
 
 
 def _names(code: CodeType) -> tuple[list[str], list[str]]:
