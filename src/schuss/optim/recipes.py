@@ -69,6 +69,10 @@ def scaled(group: Group, settings: Mapping[str, Any], rates: Iterable[str]) -> G
     return own | {name: rate * group[SCALE] for name, rate in given.items() if rate is not None}
 
 
+def weights_of(optimizer: Any) -> list[Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
 def _another_library_s(kind: type, params: Any, groups: Any, settings: dict[str, Any]) -> Any:
     arguments = inspect.signature(kind).parameters
     clip = None if "clip" in arguments else settings.pop("clip", None)
@@ -99,7 +103,7 @@ def _clip(limit: float, optimizer: Any, args: Any, kwargs: Any) -> Any:
     """Clip the gradients that are there, and those that a closure will bring."""
 
     def clip() -> None:
-        nn.utils.clip_grad_norm_([weight for group in optimizer.param_groups for weight in group["params"]], limit)
+        nn.utils.clip_grad_norm_(weights_of(optimizer), limit)
 
     def closure() -> Any:
         loss = given()

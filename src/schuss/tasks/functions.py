@@ -17,6 +17,7 @@ from schuss.engines.pytorch.single import optimizer_for
 from schuss.engines.pytorch.sizes import Sizes
 from schuss.engines.training import COLUMNS, STEP, TRAINING_LOSS, VALIDATION_LOSS, Curves, Pace, Training
 from schuss.errors import InputError
+from schuss.optim.recipes import weights_of
 from schuss.rules.catalogue import find
 from schuss.rules.rule import Rule
 from schuss.tasks import pilots
@@ -73,7 +74,7 @@ class RunContext:
         settings = {name: value for name, value in self._run.settings.items() if schedule or name != "schedule"}
         optimizer = optimizer_for(self._run.rule, settings, model, groups)
         if not self._optimizers:
-            claim((p for p in _weights(optimizer) if p.requires_grad), "run.optimizer was given")
+            claim((p for p in weights_of(optimizer) if p.requires_grad), "run.optimizer was given")
         if self._after_step or self._run.training.steps is None:
             optimizer.register_step_post_hook(self._count)
         self._optimizers.append(optimizer)
@@ -100,9 +101,6 @@ class FunctionWorkload(Comparable):
         self.cost = Cost(steps or 1, 0, 0, 0, 0, False, fixed_batch=True, shortens=bool(steps), is_known=False)
         words = ("loss", "loss", False, True, self.fingerprint.digest)
         self.info = TaskInfo(name, "loss", "custom", 0, (), {}, (), "the function's own", None, *words)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"fingerprint": None}
 
     def pace(self, training: Training) -> Pace:
         return Pace(0, 0, training.steps or 0, max(1, training.steps or 0))
@@ -150,7 +148,7 @@ class FunctionWorkload(Comparable):
             context = timing.context
             if longest.steps and not context._read_steps:
                 raise InputError("the function never reads run.steps; train for that many steps, or leave out --steps")
-            weights = [weight for weight in _weights(context._optimizers[0]) if weight.requires_grad]
+            weights = [weight for weight in weights_of(context._optimizers[0]) if weight.requires_grad]
             is_module = isinstance(context._model, nn.Module)
             update = pilots.update_timer(context._model if is_module else nn.ParameterList(weights))
             setup, step = timing.seconds()
@@ -185,7 +183,7 @@ class _Timing:
     def _after_step(self, optimizer: Any) -> None:
         marks = self.marks
         if not marks:
-            weights = _weights(optimizer)
+            weights = weights_of(optimizer)
             self.probe = sum(float(weight.grad.norm()) for weight in weights if weight.grad is not None)
             if self.warm_up and not Sizes(sum(map(torch.numel, weights))).is_large:
                 raise _Stop
@@ -200,10 +198,6 @@ class _Timing:
         """What a run takes besides its steps, and what a step takes."""
         step = (self.marks[-1] - self.marks[0]) / max(len(self.marks) - 1, 1)
         return max(0.0, (self.ended or self.marks[-1]) - self.started - step * len(self.marks)), step
-
-
-def _weights(optimizer: Any) -> list[Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 def _number(value: Any) -> float:

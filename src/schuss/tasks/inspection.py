@@ -18,7 +18,7 @@ from schuss.engines.pytorch.examples import divided, rows_in
 from schuss.engines.pytorch.objective import ModelSpec, Objective, Passing, TargetCounter
 from schuss.engines.pytorch.sizes import Sizes, measuring
 from schuss.errors import InputError
-from schuss.optim.recipes import parameter_groups
+from schuss.optim.recipes import parameter_groups, weights_of
 from schuss.user_code.tracebacks import FAILURES, blaming
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "rsub", "__rsub__", "subtract", "multiply", "true_divide"}
@@ -147,7 +147,7 @@ def check_recipe(objective: Objective) -> None:
         return
     with blaming("the task's groups"):
         groups = parameter_groups(objective.model, spec.groups, False)
-        weights = [weight for group in torch.optim.SGD(groups).param_groups for weight in group["params"]]
+        weights = weights_of(torch.optim.SGD(groups))
     if not own >= set(weights):
         raise InputError("groups(model) must return the parameters of the model that it is given, but has others")
     if missing := [name for name, weight in objective.trained().items() if weight not in set(weights)][:1]:

@@ -58,9 +58,6 @@ class ModuleWorkload(Comparable):
 
     uses_pytorch = True
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"fingerprint": None}
-
     @property
     def parameter_groups(self) -> Any:
         return self.spec.groups
@@ -111,7 +108,8 @@ class ModuleWorkload(Comparable):
 
     def pilot(self, runs: Sequence[Run], device: str = "cpu") -> Pilot:
         with isolated(0, place := torch.device(device), self.settings), blaming("the task"):
-            configs = [self.config(run) for run in runs]
+            stages = {key: self.config(run) for key, run in {_shared(run): run for run in runs}.items()}
+            configs = [stages[_shared(run)] for run in runs]
             size = self.sizes.stack_size(configs[0].pace.batch_size, place.type, 2**33)
             stack = min(size, 2 * len(runs)) if size > 1 and self.can_stack(place.type) else 1
             probe, seconds = pilots.time_module(

@@ -50,6 +50,9 @@ class Workload(ABC):
     """Of the user's code, if there is any."""
     run_bytes = 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"fingerprint": None}
+
     @abstractmethod
     def pace(self, training: Training) -> Pace: ...
 

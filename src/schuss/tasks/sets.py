@@ -1,6 +1,5 @@
 """Read a `Task`'s data in any of its forms, and divide it into training, validation and test sets."""
 
-import random
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,7 +15,7 @@ from schuss.data.dependence import dependent_rows
 from schuss.data.images.pixels import Pixels
 from schuss.data.splits import Split, split_examples, split_in_stretches
 from schuss.engines.pytorch.batches import MOST_BATCHES, Batches, Rows, Stream, copied
-from schuss.engines.pytorch.devices import CPU, aside
+from schuss.engines.pytorch.devices import CPU, aside, generator_states
 from schuss.engines.pytorch.examples import Fetched, Held, arrays_of, divided, mapped, rows_in
 from schuss.errors import InputError
 from schuss.tasks.task import Task, require_call
@@ -236,18 +235,15 @@ def _read_dataset(name: str, dataset: Any, collate: Any, single: bool, is_split:
     if type(dataset) is loading.TensorDataset and not collate:
         return _read_arrays(name, dataset.tensors, single)
 
-    def generators() -> str:
-        return Fingerprint(torch.get_rng_state(), np.random.get_state(), random.getstate()).digest
-
-    def sample(seed: int) -> tuple[Any, bool]:
-        with aside(seed, CPU):
-            before = generators()
-            return fetched.take(np.arange(min(rows, 8)), CPU), generators() != before
+    def sample() -> tuple[Any, bool]:
+        with aside(0, CPU):
+            before = generator_states()
+            return fetched.take(np.arange(min(rows, 8)), CPU), generator_states() != before
 
     rows, fetched = len(dataset), Fetched(dataset, collate or getattr(dataset, "collate_fn", None), single)
     if not rows:
         raise InputError(f"{name} is empty")
-    (first, is_random), (again, _) = sample(0), sample(0)
+    (first, is_random), (again, _) = sample(), sample()
     repeats = Fingerprint(first).digest == Fingerprint(again).digest
     notes += [_UNSEEDED] * (not repeats) + [_AUGMENTED] * (is_random and is_split)
     parts = arrays_of(first)
@@ -258,12 +254,12 @@ def _read_dataset(name: str, dataset: Any, collate: Any, single: bool, is_split:
         return Rows(fetched, range(rows) if rows > _MOST_SHUFFLED else np.arange(rows))
     held, targets = [], []
     with aside(0, CPU):
-        untouched = generators()
+        untouched = generator_states()
         for chunk in np.array_split(np.arange(rows), -(-rows // _CHUNK)):
             batch = fetched.take(chunk, CPU)
             held += [batch] * holdable
             targets.append(numbers_of(divided(batch)[1]))
-        if holdable and generators() == untouched:
+        if holdable and generator_states() == untouched:
             return _read_arrays(name, mapped(lambda *each: torch.cat(each), *held), single)
     known = [part for part in targets if part is not None]
     return Rows(fetched, np.arange(rows), np.concatenate(known) if len(known) == len(targets) else None)

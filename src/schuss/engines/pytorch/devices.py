@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from schuss.errors import InputError
+from schuss.user_code.fingerprints import Fingerprint
 from schuss.user_code.process import set_torch_settings, torch_settings
 
 CPU = torch.device("cpu")
@@ -36,6 +37,11 @@ def reseed(seed: int, device: torch.device) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     (torch.default_generator.manual_seed if device == CPU else torch.manual_seed)(seed)
+
+
+def generator_states() -> str:
+    """A digest that changes when anything is drawn from the CPU's global generators."""
+    return Fingerprint(torch.get_rng_state(), np.random.get_state(), random.getstate()).digest
 
 
 @cache

@@ -1,16 +1,15 @@
 """CUDA graphs: a small model's step is hundreds of launches, and replaying them costs as little as one."""
 
 import gc
-import random
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
+from schuss.engines.pytorch.devices import generator_states
 from schuss.engines.pytorch.examples import arrays_of, mapped
 from schuss.engines.pytorch.objective import Objective
 from schuss.user_code.fingerprints import Fingerprint
@@ -106,7 +105,7 @@ def can_replay(objective: Objective, batch: Any) -> bool:
             objective.eval()(batch)
         objective.restore(checkpoint)
         buffers.extend(objective.buffers())  # alive, so that a new one cannot get an old one's id
-        generators = torch.get_rng_state(), np.random.get_state(), random.getstate()
+        generators = generator_states()
         return Fingerprint(objective.model, objective.losses, objective.spec.step, generators).digest, list(
             map(id, objective.buffers())
         )
