@@ -1,6 +1,6 @@
 """On a CUDA GPU: an optimizer's step beside PyTorch's, and a comparison's runs beside a plain loop.
 
-    python benchmarks/gpu.py [steps] [runs]
+    python benchmarks/gpu.py [steps] [matrices] [runs]
 
 Times are by the clock, from the first call until the GPU has finished the last. Without a GPU it skips.
 """
@@ -8,6 +8,7 @@ Times are by the clock, from the first call until the GPU has finished the last.
 from functools import partial
 
 from models import MODELS, data
+from shapes import GPTS
 from shapes import MODELS as SHAPES
 from targets import Skipped, fastest, run_parts
 
@@ -34,14 +35,21 @@ STEPS, EPOCHS = 30, 8
 RUNS = {"cnn": (64, 15), "mlp": (64, 15), "transformer": (4, 1), "lstm": (1, 1)}
 
 
-def stepping(make, shapes):
+def stepping(make, shapes, draws=1):
     weights = [torch.randn(shape, device="cuda").div_(10).requires_grad_() for shape in shapes]
-    for weight in weights:
-        weight.grad = torch.randn_like(weight) / 10
+    gradients = [[torch.randn_like(weight) / 10 for weight in weights] for _ in range(draws)]
     optimizer = make(weights)
 
+    def give(step):
+        for weight, gradient in zip(weights, gradients[step % draws], strict=True):
+            weight.grad = gradient
+
+    give(0)
+
     def work():
-        for _ in range(STEPS):
+        for step in range(STEPS):
+            if draws > 1:
+                give(step)
             optimizer.step()
         torch.cuda.synchronize()
 
@@ -58,6 +66,28 @@ def steps(targets):
             line, ratio = f"{model}, {name}: {times['ours'] / STEPS * 1e6:,.0f} µs", times[peer] / times["ours"]
             # The thesis's variants do more than Adam, and may take half as long again.
             targets.at_least(f"{line}, against {peer}", ratio, {"nadam": 2}.get(name, 0.67 if "-" in name else 1))
+
+
+def matrices(targets):
+    """Rules with matrix products, on GPTs. Each step has other gradients, and 30 steps renew SOAP's basis 3 times."""
+    import pytorch_optimizer
+
+    soap = {"precondition_frequency": 10, "weight_decay": 0.0}
+    rules = {
+        "muon": ({}, "PyTorch's Muon", torch.optim.Muon),
+        "soap": (
+            soap | {"max_precond_dim": 2048},
+            "pytorch-optimizer",
+            partial(pytorch_optimizer.SOAP, **soap, max_precondition_dim=2048),
+        ),
+    }
+    for model, shapes in GPTS.items():
+        for name, (settings, peer, make) in rules.items():
+            own = [shape for shape in shapes if len(shape) > 1 or name != "muon"]
+            ours = partial(schuss.optim.create, name, **settings)
+            times = fastest({"ours": stepping(ours, own, 4), peer: stepping(make, own, 4)}, 1)
+            line = f"{model}, {name}: {times['ours'] / STEPS * 1e6:,.0f} µs, against {peer}"
+            targets.at_least(line, times[peer] / times["ours"], 2)
 
 
 def plain_run(name, x, y):
@@ -96,4 +126,4 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         raise Skipped("there is no CUDA GPU")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    run_parts(steps, runs)
+    run_parts(steps, matrices, runs)

@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 from schuss.errors import InputError
 
+_TINY = 1e-30
+
 
 @dataclass(frozen=True)
 class Range:
@@ -33,11 +35,22 @@ class Range:
 
     def at(self, position: float) -> float:
         """Return the value at a position: `low` at 0, `high` at 1, and further out beyond them."""
+        low, high = self.coordinate(self.low), self.coordinate(self.high)
+        return self.value(low + position * (high - low))
+
+    def coordinate(self, value: float) -> float:
+        """Where a value lies on the scale. A logarithmic one counts factors of 10."""
         if self.scale == "linear":
-            return self.low + position * (self.high - self.low)
-        if self.scale == "log":
-            return self.low * (self.high / self.low) ** position
-        return 1 - Range(1 - self.high, 1 - self.low).at(1 - position)
+            return value
+        return math.log10(max(value, _TINY)) if self.scale == "log" else -math.log10(max(1 - value, _TINY))
+
+    def value(self, coordinate: float) -> float:
+        return coordinate if self.scale == "linear" else 10**coordinate if self.scale == "log" else 1 - 10**-coordinate
+
+    def position(self, value: float) -> float:
+        """The inverse of `at`."""
+        low, high, found = map(self.coordinate, (self.low, self.high, value))
+        return (found - low) / (high - low or 1)
 
     def rounded(self, value: float) -> float:
         """Keep three digits, so that what is printed is exactly what was run."""

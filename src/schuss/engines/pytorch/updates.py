@@ -41,8 +41,14 @@ class Updates:
         self._cells: list[_Cell] = []
         self._rates: dict[GroupSettings, dict[str, float]] = {}
         self._factor, self._done = 1.0, 0
+        # A rule's own clipping is a sum over the model, for which each run would need a step of its own.
+        clips = [
+            given.get("clip") if "clip" in rule.modifiers and not any("clip" in group for group in groups) else None
+            for rule, given in entries
+        ]
+        self._limits = torch.tensor([each or torch.inf for each in clips]).to(weights[0]) if any(clips) else None
         for (run, (rule, given)), group in product(enumerate(entries), groups):
-            usual = {**rule.defaults, **given}
+            usual = {**rule.defaults, **given, **({"clip": None} if clips[run] else {})}
             settings = GroupSettings(rule, usual | scaled(group, usual, rule.rates))
             self._rates[settings] = {name: settings.group[name] for name in rule.rates if settings.group[name]}
             for at in (at for at in group["params"] if weights[at].numel()):
@@ -69,6 +75,8 @@ class Updates:
         branches = any(branching(cell.target.program).conditions for cell in self._cells)
         self._graphs = Graphs(backend == "compiled" and weights[0].is_cuda and not branches)
         self._gradients: Sequence[Any] = [None]
+        self._clipped = [] if self._limits is None else [torch.zeros_like(weight) for weight in weights]
+        self._trained = sorted({cell.weight for cell in self._cells})
 
     def step(self, gradients: Sequence[Tensor], factor: float) -> None:
         if factor != self._factor or self._is_scheduled:
@@ -78,6 +86,7 @@ class Updates:
                 settings.group.update((name, rate * share) for name, rate in rates.items())
                 settings.refresh()
         self._factor, self._done = factor, self._done + 1
+        gradients = gradients if self._limits is None else self._clip(gradients, self._limits)
         if not all(map(is_, gradients, self._gradients)):  # a graph gives the same tensors at every step
             self._gradients, rows = gradients, [gradient.unbind() for gradient in gradients]
             parts = [[rows[cell.weight][cell.run] for cell in cells] for _, cells in self._steps]
@@ -103,7 +112,15 @@ class Updates:
             for cell in self._cells
             if cell.run in moved
         ]
+        self._limits = None if self._limits is None else self._limits[places]
         self._bind(weights)
+
+    def _clip(self, gradients: Sequence[Tensor], limits: Tensor) -> Sequence[Tensor]:
+        norms = torch.cat([gradients[at].view(len(limits), -1) for at in self._trained], 1).norm(dim=1)
+        factors = torch.where(limits.isinf(), 1.0, (limits / (norms + 1e-6)).clamp(max=1))
+        for gradient, clipped in zip(gradients, self._clipped, strict=True):
+            torch.mul(gradient, factors.view(-1, *[1] * (gradient.ndim - 1)), out=clipped)
+        return self._clipped
 
     def _launch(self, _: Any) -> None:
         for step, _cells in self._steps:
