@@ -23,7 +23,7 @@ import numpy as np
 import schuss
 from schuss.data.tables import draw_split, encode, load_table
 from schuss.rules.catalogue import find
-from schuss.study.field import DEFAULT_FIELD
+from schuss.study.field import default_field
 from schuss.tasks.metrics import METRICS
 
 AGAINST_OPTUNA = (
@@ -84,7 +84,7 @@ def optuna_split(name, split, seconds, metric):
     data = encode(table, draw_split(table, 0, split))
 
     def choose(trial):
-        rule = find(trial.suggest_categorical("optimizer", DEFAULT_FIELD))
+        rule = find(trial.suggest_categorical("optimizer", default_field()))
         spans = {key: span for key, span in rule.space.items() if span.from_trials <= 12}
         return rule.name, {key: span.at(trial.suggest_float(f"{rule.name} {key}", 0, 1)) for key, span in spans.items()}
 

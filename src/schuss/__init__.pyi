@@ -17,4 +17,5 @@ from .rules.definition import rule as rule
 from .rules.histories import History as History
 from .rules.schedule import Schedule as Schedule
 from .rules.spaces import Range as Range
+from .study.field import search as search
 from .tasks.task import Task as Task

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,24 +16,27 @@ import numpy as np
 from schuss.data.tables.names import counted
 from schuss.engines.third_party import ThirdParty
 from schuss.errors import InputError
-from schuss.options import optional_number, whole_number
+from schuss.options import model_sizes, optional_number, whole_number
 from schuss.report import words
 from schuss.report.console import progress_bar, speaker
 from schuss.report.files import publish, write_report
 from schuss.result import Result
-from schuss.study.budget import RACE_SHARE, Options, Plan, expected_seconds, plan_for, timed_seconds
+from schuss.study import transfer
+from schuss.study.budget import SHORT, Options, Plan, plan_for
 from schuss.study.cache import RunCache
-from schuss.study.comparison import measure, pilot_job
+from schuss.study.comparison import Comparison
 from schuss.study.executors import Executor, local_executor
-from schuss.study.field import Entry, digest_of, field_of
+from schuss.study.field import Entry, default_field, digest_of, field_of
 from schuss.study.folders import comparison_folder
-from schuss.study.jobs import Done
-from schuss.study.store import usual_folder
+from schuss.study.forecast import Forecast, forecast_for
+from schuss.study.store import Store, usual_folder
 from schuss.study.workers import spare_processes
 from schuss.tasks.loading import is_own_code, workload_for
-from schuss.tasks.protocol import Comparable, Pilot
+from schuss.tasks.protocol import Comparable
 from schuss.tasks.runs import Run
 from schuss.user_code.process import settings_kept
+
+_LONG = 3600  # seconds
 
 
 @settings_kept
@@ -41,6 +45,7 @@ def compare(
     target: str | int | None = None,
     *,
     optimizers: Any = None,
+    budget: int | None = None,
     trials: int | None = None,
     splits: int | None = None,
     seeds: int | None = None,
@@ -48,6 +53,11 @@ def compare(
     steps: int | None = None,
     batch_size: int | None = None,
     minutes: float | None = None,
+    equal: str = "steps",
+    sizes: Any = None,
+    for_size: float | None = None,
+    for_steps: int | None = None,
+    check: bool = False,
     hidden: Any = None,
     init: str | None = None,
     metric: str | None = None,
@@ -58,25 +68,32 @@ def compare(
     scheduler: Any = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    confirm: Callable[[], bool] | None = None,
     **reading: Any,
 ) -> Result:
-    """Tune optimizers on a task, repeat that over splits and seeds, and rank them.
+    """Search for the best recipe on a task, and score the finalists on fresh seeds.
 
-    On an expensive task, those of `splits`, `seeds`, `epochs` and `batch_size` that are not given are scaled to fit.
+    What is not given follows from the task's sizes. The runs of your own model are never shortened to fit.
 
     Args:
         source: A table (a path, a DataFrame, a tuple (X, y)), a `Task`, a function `train(run)`, "file.py:name" of
             one of those two, or a built-in task's name.
         target: A table's column to predict.
         optimizers: Names from `schuss list`, `LABEL=NAME`, the groups "default", "thesis" and "all", your own rules,
-            and optimizer classes or `ThirdParty` entries: one, several, or a mapping from labels.
-        trials: Settings tried for each optimizer on each split (12). With 1, only the defaults are.
-        splits: How often the rows are divided anew and the whole search is repeated (10).
-        seeds: Fresh runs of each best setting, which are scored on the test rows (3).
+            entries of `search`, and optimizer classes or `ThirdParty` entries: one, several, or a mapping from labels.
+        budget: The search's training over all splits, in full runs. Hopeless optimizers get little of it.
+        trials: In place of `budget`, so many full runs for each optimizer on each split. With 1, the defaults run.
+        splits: How often the rows are divided anew and the whole search is repeated: 10 for a table, 1 for a model.
+        seeds: Fresh runs of each finalist on each split, which are scored on the test rows: 3, or 4 for a model.
         epochs: The most that a run trains (200). It stops earlier when the validation loss stops falling.
         steps: In place of `epochs`, the exact length of a run. A schedule is then searched too.
         batch_size: Rows in a step.
-        minutes: The time that the plan aims at, for 14 optimizers on two cores; `inf` for the full protocol.
+        minutes: The time to spend, which a timed pilot turns into a budget; `inf` for the fullest default plan.
+        equal: "time" gives each optimizer as many steps as it takes in the time of AdamW's `steps`.
+        sizes: Cheap sizes to tune on. A `Task`'s `model` is called with one, and a function has it in `run.size`.
+        for_size: The real size, to which the recipe is carried from `sizes`.
+        for_steps: The real length, to which the recipe is carried from `steps`.
+        check: Whether to try the carried recipe at the real size and length, in three runs.
         hidden: The widths of a dense network's hidden layers, as (64, 64) or "64,64".
         init: A dense network's initial weights: "fan-in", "glorot", "he" or "small-uniform".
         metric: The test score: "log_loss", "accuracy" or "auc" for classes, else "mse" or "mae".
@@ -87,65 +104,90 @@ def compare(
         scheduler: A Dask scheduler's address, or a Dask `Client`, whose workers carry out the runs.
         out: The study's folder; by default one in `schuss-studies`. A study that is there already is resumed.
         progress: Whether to print the plan and draw a progress bar, on standard error.
+        confirm: It is called before a new study that is expected to take over an hour, which runs only if it agrees.
         **reading: How to read a table, such as `ignore=["Ticket"]`: see the manual's page on tables.
 
     Raises:
         InputError: If the source or an option cannot be used, or the task fails in every run.
     """
-    field = field_of(optimizers)
+    is_own = is_own_code(source)
+    field = field_of(optimizers, default_field(is_own, steps is not None))
     for entry in field:
         digest_of(entry.rule)  # a rule that cannot be compiled fails before anything is read or written
-    counts = {"trials": trials, "splits": splits, "seeds": seeds, "epochs": epochs, "batch_size": batch_size}
-    if minutes is not None and not (isinstance(minutes, int | float) and minutes > 0):
-        raise InputError(f"--minutes takes a number above 0, or inf, not {minutes!r}")
-    if steps is not None and epochs is not None:
-        raise InputError("--steps and --epochs both give the length of a run; leave one out")
-    given = {name: optional_number(name, value) for name, value in (counts | {"steps": steps}).items()}
-    options = Options(**given, minutes=minutes, seed=whole_number("seed", seed))
-    cores = optional_number("jobs", jobs) or joblib.cpu_count()
-    reading, network = _plain(reading), {"hidden": hidden, "init": init}
-    run: dict[str, Any] = {
-        "steps": options.steps,
-        "batch_size": options.batch_size,
-        "split_by": split_by,
-        "device": device,
-    }
-    needs_workers = is_own_code(source) or any(isinstance(entry.rule, ThirdParty) for entry in field)
-    with spare_processes(min(cores, 2) if needs_workers and scheduler is None and find_spec("torch") else 0):
-        workload = workload_for(source, target=target, metric=metric, seed=options.seed, **network, **run, **reading)
-        if not workload.cost.is_known:
-            field = _for_a_function(field, optimizers is None, options)
-        plan, say = plan_for(options, workload.cost), speaker(progress)
-        say(f"Plan: optimizers {len(field)}, {words.plan_words(plan)}.")
-        arguments = _table_arguments(source, target, reading) if workload.info.network else None
-        with _executor(workload, scheduler, cores, device) as executor:
-            return _study(workload, executor, field, plan, out, arguments, progress)
-
-
-def _study(
-    workload: Comparable,
-    executor: Executor,
-    field: Sequence[Entry],
-    plan: Plan,
-    out: str | os.PathLike[str] | None,
-    source: dict[str, Any] | None,
-    progress: bool,
-) -> Result:
-    say, folder = speaker(progress), None if out is None else Path(out).expanduser()
-    pilots = _estimate(workload, executor, field, plan, say)
-    with comparison_folder(folder, workload, plan, executor, pilots) as store:
-        resuming = f" (resuming from {stored:,} stored runs)" if (stored := store.count()) else ""
-        say(f"Folder: {folder or usual_folder(store.folder.name)}{resuming}")
-        with progress_bar(progress, plan.full_runs(len(field))) as advance:
-
-            def on_done(run: Run, is_new: bool) -> None:
-                advance(1 if run.training == plan.training else 1 / RACE_SHARE, is_new)
-
-            study = replace(measure(RunCache(workload, executor, store, on_done), workload, field, plan), source=source)
+    counts = {"budget": budget, "trials": trials, "splits": splits, "seeds": seeds, "epochs": epochs, "steps": steps}
+    options = _options(
+        counts | {"batch_size": batch_size, "for_steps": for_steps}, minutes, seed, equal, sizes, for_size
+    )
+    if check and not (options.for_size or options.for_steps):
+        raise InputError("--check tries a recipe at the real size or length; give --for-size or --for-steps")
+    cores, say = optional_number("jobs", jobs) or joblib.cpu_count(), speaker(progress)
+    reading = _plain(reading)
+    load = partial(workload_for, source, target=target, metric=metric, seed=options.seed, hidden=hidden, init=init)
+    load = partial(load, batch_size=options.batch_size, split_by=split_by, device=device, **reading)
+    executor_for = partial(_executor, scheduler=scheduler, cores=cores, device=device)
+    needs_workers = is_own or any(isinstance(entry.rule, ThirdParty) for entry in field)
+    with ExitStack() as closing:
+        with spare_processes(min(cores, 2) if needs_workers and scheduler is None and find_spec("torch") else 0):
+            workload = load(steps=options.steps, sizes=options.sizes)
+            if workload.info.is_function:
+                field = _for_a_function(field, optimizers is None, options)
+            plan = plan_for(options, workload.cost, is_own)
+            with executor_for(workload) as executor:
+                forecast = forecast_for(workload, executor, field, plan, options)
+                folder = None if out is None else Path(out).expanduser()
+                store = closing.enter_context(comparison_folder(folder, workload, plan, executor, forecast.pilots))
+                comparison = Comparison(workload, field, plan := forecast.plan_in(store))
+                _announce(comparison, forecast, executor, store, folder, say, confirm)
+                with progress_bar(progress, plan.full_runs(len(field))) as advance:
+                    study = comparison.study(
+                        RunCache(workload, executor, store, _counter(plan, advance)), forecast.seconds
+                    )
+                    if plan.for_size or plan.for_steps:
+                        study = transfer.extrapolated(comparison, study, forecast.widths)
+        study = replace(study, source=_table_arguments(source, target, reading) if workload.info.network else None)
         store.save_fact("study", study)
+        if check:
+            say("Checking the recipe in three runs at the real size and length.")
+            real = load(steps=plan.for_steps or options.steps, sizes=[plan.for_size or plan.size] * bool(plan.size))
+            with executor_for(real) as executor:
+                study = transfer.checked(
+                    comparison, study, RunCache(real, executor, store, lambda *_: None, real.digest)
+                )
+            store.save_fact("study", study)
         result = Result(study, store.folder, {entry.label: entry.rule for entry in field}, workload.parameter_groups)
         publish(store, lambda: write_report(study, result.verdict, store.folder), say)
     return result
+
+
+def _options(counts: dict[str, Any], minutes: Any, seed: Any, equal: str, sizes: Any, for_size: Any) -> Options:
+    if minutes is not None and not (isinstance(minutes, int | float) and minutes > 0):
+        raise InputError(f"--minutes takes a number above 0, or inf, not {minutes!r}")
+    if equal not in ("steps", "time"):
+        raise InputError(f'--equal takes steps or time, not "{equal}"')
+    real = model_sizes("for-size", for_size)
+    if len(real) > 1:
+        raise InputError("--for-size takes one size")
+    found = Options(
+        **{name: optional_number(name, value) for name, value in counts.items()},
+        minutes=minutes,
+        seed=whole_number("seed", seed),
+        equal_time=equal == "time",
+        sizes=model_sizes("sizes", sizes),
+        for_size=real[0] if real else None,
+    )
+    mistakes = {
+        "--steps and --epochs both give the length of a run; leave one out": found.steps and found.epochs,
+        "--budget and --trials both say how much to search; leave one out": found.budget and found.trials,
+        "--budget and --minutes both say how much to search; leave one out": found.budget and minutes,
+        "--equal time needs runs of a fixed length; give --steps": found.equal_time and not found.steps,
+        "--for-steps needs the shorter length to tune on; give --steps": found.for_steps and not found.steps,
+        "--for-size needs the smaller sizes to tune on; give --sizes": found.for_size and not found.sizes,
+        "several --sizes show a trend towards the real size; give --for-size": found.sizes[1:] and not found.for_size,
+        "--trials 1 tunes nothing, so there is nothing to carry": found.trials == 1 and (real or found.for_steps),
+    }
+    for message in (message for message, is_made in mistakes.items() if is_made):
+        raise InputError(message)
+    return found
 
 
 def _for_a_function(field: Sequence[Entry], is_default: bool, options: Options) -> tuple[Entry, ...]:
@@ -155,23 +197,44 @@ def _for_a_function(field: Sequence[Entry], is_default: bool, options: Options) 
     return tuple(entry for entry in field if not (is_default and entry.described().averaged))
 
 
-def _estimate(
-    workload: Comparable, executor: Executor, field: Sequence[Entry], plan: Plan, say: Callable[[str], None]
-) -> list[Done]:
-    """Say how long the study will take. PyTorch's tasks are timed, on two workers at once as their runs will be."""
-    pilots = list(executor.finish([pilot_job(field, plan)] * min(2, executor.workers) * workload.uses_pytorch))
-    if pilots:
-        pilot: Pilot = pilots[0].value
-        workload.info = pilot.info
-        executor.fit(pilot.run_bytes)
-        expected = timed_seconds(plan, np.mean([done.value.seconds for done in pilots], 0).tolist(), executor.workers)
-    else:
-        expected = expected_seconds(plan, workload.cost, len(field), executor.workers)
+def _announce(
+    comparison: Comparison,
+    forecast: Forecast,
+    executor: Executor,
+    store: Store,
+    folder: Path | None,
+    say: Callable[[str], None],
+    confirm: Callable[[], bool] | None,
+) -> None:
+    plan, stored = comparison.plan, store.count()
+    say(f"Plan: optimizers {len(comparison.field)}, {words.plan_words(plan)}.")
     if executor.obstacle:
         say(f"The task cannot be sent to other processes ({executor.obstacle}), so it runs here, on one core.")
+    expected = forecast.expected_seconds(plan)
     machine = counted(executor.workers, "CPU core" if executor.device.kind == "cpu" else "GPU")
-    say(f"Expected time: about {words.duration(max(expected, 2))}, as {'timed' if pilots else 'judged'} for {machine}.")
-    return pilots
+    way = "timed" if forecast.seconds else "judged"
+    say(f"Expected time: about {words.duration(max(expected, 2))}, as {way} for {machine}.")
+    if forecast.minutes:
+        least = "Even the smallest budget does not fit --minutes. " * (expected > 60 * forecast.minutes)
+        say(f"{least}To repeat this study, give --budget {plan.budget} --splits {plan.splits} --seeds {plan.seeds}.")
+    if expected > _LONG:
+        say(words.shrinking(plan, comparison.info))
+    resuming = f" (resuming from {stored:,} stored runs)" if stored else ""
+    say(f"Folder: {folder or usual_folder(store.folder.name)}{resuming}")
+    if expected > _LONG and confirm and not stored and not confirm():
+        raise InputError("the study was not started")
+
+
+def _counter(plan: Plan, advance: Callable[[float, bool], None]) -> Callable[[Run, bool], None]:
+    seen: set[Run] = set()
+
+    def on_done(run: Run, is_new: bool) -> None:
+        if run not in seen:
+            seen.add(run)
+            own, full = (each.steps or each.max_steps for each in (run.training, plan.training))
+            advance(SHORT if own and (not full or own <= full * SHORT) else 1, is_new)
+
+    return on_done
 
 
 def _plain(reading: dict[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 import csv
 import json
+import shlex
 import sys
 import time
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -78,13 +80,20 @@ def compare(
     source: Annotated[str, Argument(metavar="SOURCE", help="A table, a built-in task, or your code: file.py:name.")],
     target: Annotated[Text, _text("COLUMN", "The column to predict: its name, or its position from 1.")] = None,
     optimizers: Annotated[Text, _text("NAME,...", "Names, LABEL=NAME, file.py:name, default, thesis, all.")] = None,
-    trials: Annotated[Count, _count("Settings tried for each optimizer and split (12); 1 tries the defaults.")] = None,
-    splits: Annotated[Count, _count("Splits of the rows, each with its own search (10).")] = None,
-    seeds: Annotated[Count, _count("Fresh runs of each best setting (3).")] = None,
+    budget: Annotated[Count, _count("The search's training over all splits, in full runs.")] = None,
+    trials: Annotated[Count, _count("In place of --budget: equal runs for each optimizer and split.")] = None,
+    splits: Annotated[Count, _count("Splits, each with its own search (10; 1 for your own model).")] = None,
+    seeds: Annotated[Count, _count("Fresh runs of each finalist (3; 4 for your own model).")] = None,
     epochs: Annotated[Count, _count("The most that a run trains (200).")] = None,
     steps: Annotated[Count, _count("The exact length of a run; a schedule is then searched too.")] = None,
     batch_size: Annotated[Count, _count("Rows in a step (32 for a table).")] = None,
-    minutes: Annotated[float | None, _text("N", "Time to plan for on two cores; inf for the full protocol.")] = None,
+    minutes: Annotated[float | None, _text("N", "Time to spend; a timed pilot turns it into a budget.")] = None,
+    equal: Annotated[Text, _text("WHAT", "steps (default), or time: rank at equal wall-clock time.")] = None,
+    sizes: Annotated[Text, _text("SIZE,...", "Cheap sizes of your model to tune on.")] = None,
+    for_size: Annotated[Text, _text("SIZE", "The real size, to which the recipe is carried.")] = None,
+    for_steps: Annotated[Count, _count("The real length, to which the recipe is carried.")] = None,
+    check: Annotated[bool, Option("--check", help="Try the carried recipe there, in three runs.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Do not ask before a study of over an hour.")] = False,
     hidden: Annotated[Text, _text("WIDTH,...", "The hidden layers (64,64), or none.")] = None,
     init: Annotated[Text, _text("NAME", "Initial weights: fan-in (default), glorot, he or small-uniform.")] = None,
     metric: Annotated[Text, _text("NAME", "The test score: log_loss, accuracy, auc; or mse, mae.")] = None,
@@ -116,16 +125,21 @@ def compare(
     fashion-mnist and cifar10, each with -linear, -mlp or -cnn.
     """
     started = time.perf_counter()
-    from schuss.study.field import field_of
+    from schuss.study.field import default_field, field_of
+    from schuss.user_code.files import REFERENCE
 
-    given: dict[str, Any] = context.params | {"time": time_column, "time_column": None, "as_json": None}
+    given: dict[str, Any] = context.params | {"time": time_column, "time_column": None, "as_json": None, "yes": None}
     given = {name: value for name, value in given.items() if value is not None}
     given |= {name: _items(given[name]) for name in _LISTS if name in given}
     if optimizers is not None:  # a wrong name fails at once
-        given["optimizers"] = {entry.label: entry.rule for entry in field_of(optimizers)}
+        given["optimizers"] = field_of(optimizers, default_field(bool(REFERENCE.fullmatch(source)), bool(steps)))
+    if not yes and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        given["confirm"] = partial(typer.confirm, "Start it?", err=True)
     from schuss import api
 
     _show(api.compare(**given), as_json)
+    if (for_size or for_steps) and not check:
+        print(visible(f"To check it: {shlex.join(['schuss', *sys.argv[1:], '--check'])}"), file=sys.stderr)
     _finished(started)
 
 

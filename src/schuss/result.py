@@ -33,10 +33,10 @@ class Result:
 
     @property
     def table(self) -> "pd.DataFrame":
-        """The ranking, best first: one row for each optimizer."""
+        """The ranking, best first: one row for each optimizer. Only its column `step_seconds` varies between runs."""
         import pandas as pd  # here, since it would double the time of `schuss report`
 
-        return pd.DataFrame(summary.ranking_rows(self.verdict))
+        return pd.DataFrame(summary.timed_rows(self.study, self.verdict))
 
     @property
     def code(self) -> dict[str, str]:
@@ -58,16 +58,18 @@ class Result:
     ) -> "torch.optim.Optimizer":
         """Build the recommended recipe, or the one with that label: its settings, groups, clipping and schedule.
 
+        After a study with `for_size` or `for_steps`, it is the recipe for that size and length.
+
         Args:
             model: A module, its parameters, or parameter groups.
             steps: The length of the run, over which the schedule is stretched; by default the study's.
             groups: The task's `groups`. A result that was loaded, or that is a function's, does not have them.
         """
         line = self._recommendation() if label is None else self._standing(label)
-        candidate, params = line.candidate, dict(line.params)
+        candidate, params = line.candidate, dict(line.recipe if isinstance(line, Standing) else line.params)
         rule = self._rules.get(candidate.label) or built_in(candidate)
         if rule is None:
-            raise InputError(f"a study's folder holds no code, so build {candidate.label} yourself, with {line.params}")
+            raise InputError(f"a study's folder holds no code, so build {candidate.label} yourself, with {params}")
         if steps is not None and "schedule" in params:
             params["schedule"] = replace(params["schedule"], steps=steps)
         groups = self._groups if groups is None else groups

@@ -12,7 +12,7 @@ from sklearn.datasets import load_diabetes, make_classification
 import schuss
 from schuss.data.tables import draw_split, load_table
 from schuss.rules.catalogue import find
-from schuss.study.field import DEFAULT_FIELD
+from schuss.study.field import default_field
 from schuss.study.selection import pick
 from schuss.tasks.dense import DenseWorkload
 
@@ -46,7 +46,7 @@ def test_the_default_comparison_on_titanic(real_table):
     found = schuss.compare(real_table("titanic_kaggle_train.csv"), target="Survived").to_dict()
     assert (found["problem"], found["rows"], found["metric"]) == ("binary", 891, "log_loss")
     assert [found["columns"][name] for name in ("Age", "Sex", "Name")] == ["number", "category", "ignored: free text"]
-    assert {line["optimizer"] for line in found["ranking"]} == set(DEFAULT_FIELD)
+    assert {line["optimizer"] for line in found["ranking"]} == set(default_field())
     assert found["baselines"]["constant"] == pytest.approx(0.666, abs=0.01)  # the entropy of 342 in 891
     assert all(0.38 < line["score"] < 0.5 for line in [*found["ranking"], found["recommendation"]])
 

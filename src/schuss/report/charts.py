@@ -64,15 +64,15 @@ def tuning_charts(study: Study, tunings: Sequence[Tuning]) -> list[Chart]:
         return []
     pairs = {at: {"values": shortened([tuning.default, tuning.tuned])} for at, tuning in enumerate(tunings)}
     window = _window(np.concatenate([tuning.losses for tuning in tunings]))
-    best_window = _window(np.concatenate([tuning.expected_best for tuning in tunings]))
+    best_window = _window(np.concatenate([tuning.best_so_far for tuning in tunings]))
     budgets = {
-        at: {"x": tuning.budgets.tolist(), "y": shortened(tuning.expected_best)} for at, tuning in enumerate(tunings)
+        at: {"x": tuning.budgets.tolist(), "y": shortened(tuning.best_so_far)} for at, tuning in enumerate(tunings)
     }
     rates = dict(enumerate(map(against_rate, tunings)))
     return [
         _chart("Validation loss against the learning rate", "learning rate", rates, logX=True, window=window),
-        _chart("Expected best validation loss", "trials", budgets, window=best_window),
-        _chart("Default (open) against tuned (filled)", "validation loss", pairs, rows=True),
+        _chart("The best validation loss so far", "trials", budgets, window=best_window),
+        _chart("First trial (open) against tuned (filled)", "validation loss", pairs, rows=True),
     ]
 
 

@@ -1,13 +1,13 @@
 """What went wrong in a study, and what to try."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from schuss.report.words import BASELINE_WORDS, listing
-from schuss.study.records import Profile, Study
-from schuss.study.search import edge
+from schuss.rules.spaces import Point, value_at
+from schuss.study.records import Candidate, Profile, Study, Trial
 from schuss.study.verdict import Standing, Verdict
 
 _OVERFIT = 0.05
@@ -35,7 +35,7 @@ def _failures(study: Study) -> Iterator[Diagnosis]:
 def _of_optimizers(study: Study, verdict: Verdict) -> Iterator[Diagnosis]:
     def share(standing: Standing, holds: Callable[..., bool]) -> float:
         return float(
-            np.mean([holds(each) for split in study.splits for each in split.tuned[standing.position].outcomes])
+            np.mean([holds(each) for split in study.splits for each in split.tuned[standing.position].outcomes] or 0)
         )
 
     def stuck(standing: Standing) -> bool:
@@ -47,8 +47,8 @@ def _of_optimizers(study: Study, verdict: Verdict) -> Iterator[Diagnosis]:
 
     def on_edge(standing: Standing, side: int) -> bool:
         at = standing.position
-        sides = [edge(standing.candidate, split.trials[at], split.tuned[at].point) for split in study.splits]
-        return not stuck(standing) and sides.count(side) > len(sides) / 2
+        sides = [_edge(standing.candidate, split.trials[at], split.tuned[at].point) for split in study.splits]
+        return not (stuck(standing) or standing.dropped) and sides.count(side) > len(sides) / 2
 
     constant = "the mean" if study.info.problem == "regression" else "the majority class"
     init = (study.info.network or {}).get("init")
@@ -90,6 +90,14 @@ def _of_optimizers(study: Study, verdict: Verdict) -> Iterator[Diagnosis]:
     for kind, (holds, text) in findings.items():
         if labels := [standing.candidate.label for standing in verdict.ranking if holds(standing)]:
             yield Diagnosis(kind, labels, text.format(listing(labels)))
+
+
+def _edge(candidate: Candidate, tried: Sequence[Trial], point: Point) -> int:
+    """1 or −1 if the point's rate is the highest or the lowest that was tried, and near that end of its range."""
+    if (span := candidate.space.get("lr")) is None or span.scale != "log":
+        return 0
+    rate, *rates = (value_at(candidate.defaults, each, "lr") for each in (point, *(trial.point for trial in tried)))
+    return (rate >= max(rates) and span.position(rate) > 0.9) - (rate <= min(rates) and span.position(rate) < 0.1)
 
 
 def _of_baselines(verdict: Verdict) -> Iterator[Diagnosis]:

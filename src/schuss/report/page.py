@@ -50,7 +50,8 @@ class Axis:
 
 def _axis(verdict: Verdict) -> Axis:
     """It holds the better half's intervals in full, and is not stretched by what is hopeless."""
-    gains = [standing.gain for standing in verdict.ranking]
+    scored = [standing.gain for standing in verdict.ranking if not np.isnan(standing.score)]
+    gains = [gain if np.isfinite(gain.low) else Interval(*[gain.estimate] * 3) for gain in scored]
     better = gains[: len(gains) // 2 + 1]
     low = min(0, *(gain.low for gain in better))
     high = max(0, *(gain.high for gain in better), *(gain.estimate for gain in verdict.baseline_gains.values()))
@@ -62,8 +63,9 @@ def _axis(verdict: Verdict) -> Axis:
 def _styles(study: Study, verdict: Verdict) -> list[Style]:
     """By position in the field, with the reference last. Charts start with the choice, the best and the worst."""
     order = [standing.position for standing in verdict.ranking]
+    worst = [standing.position for standing in verdict.ranking if not np.isnan(standing.score)][-1]
     chosen = [study.candidates.index(verdict.recommendation.candidate)] if verdict.recommendation else []
-    shown = list(dict.fromkeys([*list(dict.fromkeys(chosen + order))[: _SHOWN - 1], order[-1]]))
+    shown = list(dict.fromkeys([*list(dict.fromkeys(chosen + order))[: _SHOWN - 1], worst]))
     looks, turns = list(product(DASHES, COLOURS)), list(dict.fromkeys(shown + order))
     styles = [
         Style(candidate.label, *looks[turns.index(at) % len(looks)][::-1], at in shown)

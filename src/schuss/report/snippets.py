@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -9,6 +10,7 @@ from schuss.report.templating import render
 from schuss.report.words import figure
 from schuss.rules.catalogue import CATALOGUE, CLASSES
 from schuss.rules.schedule import Schedule
+from schuss.study.budget import lasting
 from schuss.study.records import Candidate, Study
 from schuss.study.selection import pick
 from schuss.study.verdict import Recommendation
@@ -37,7 +39,7 @@ def keras_line(candidate: Candidate, params: Mapping[str, Any]) -> str | None:
 
 
 def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
-    """By framework: for a table, all from reading it to predicting new rows; for any other task, the optimizer."""
+    """By framework: for a table, all from reading it to predicting new rows; for any other task, its training."""
     candidate, info = choice.candidate, study.info
     values = {
         "candidate": candidate,
@@ -49,7 +51,12 @@ def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
     line = pytorch_line(candidate, choice.params, info.grouped)
     lines = {"PyTorch": line, "Keras": keras_line(candidate, choice.params)}
     if not info.network:
-        return {"PyTorch": render("optimizer.py.jinja", line=lines["PyTorch"], **values)}
+        values |= {"line": line, "steps": _steps(study, choice), "has_schedule": "schedule" in choice.params}
+        templates = {"PyTorch": "loop", "Lightning": "lightning", "Trainer": "trainer"}
+        return {name: render(f"{template}.py.jinja", **values) for name, template in templates.items()}
+    if steps := _steps(study, choice):
+        values["training"] = training = lasting(study.plan.training, steps)
+        values["pace"] = replace(training.pace(study.pace.rows), batch_size=study.pace.batch_size)
     scores = [fmean([outcome.test_score for outcome in pick(split).outcomes]) for split in study.splits]
     values |= _data(study) | {
         "network": info.network,
@@ -60,6 +67,12 @@ def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
         "highest": figure(max(scores)),
     }
     return {name: render(f"{name.lower()}.py.jinja", line=line, **values) for name, line in lines.items() if line}
+
+
+def _steps(study: Study, choice: Recommendation) -> int | None:
+    """The length of the run that the recipe is for, if that is fixed."""
+    steps = choice.candidate.steps or study.plan.training.steps
+    return steps and round(steps * (study.extrapolation.longer if study.extrapolation else 1))
 
 
 def _data(study: Study) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A study's result as JSON values and as CSV."""
 
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ from schuss.report.diagnoses import diagnoses
 from schuss.report.snippets import pytorch_line
 from schuss.report.spreadsheets import csv_text
 from schuss.report.words import why
-from schuss.study.records import Study
+from schuss.study.records import Footprint, Study
 from schuss.study.verdict import Recommendation, Standing, Verdict
 
 
@@ -23,15 +24,22 @@ def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
         "runs": study.runs,
         "steps": study.steps,
         "reference": {"optimizer": study.splits[0].reference.label, "score": verdict.reference},
+        "tuned_adamw": verdict.adamw,
         "baselines": verdict.baselines,
         "resolution": verdict.resolution,
         "ranking": [
-            _line(standing) | {"tied_with_best": standing.tied_with_best, "diverged": standing.diverged}
+            _line(standing)
+            | {"tied_with_best": standing.tied_with_best, "diverged": standing.diverged, "dropped": standing.dropped}
+            | {"state_bytes": _footprint(study, standing).state_bytes}
+            | {"steps": standing.candidate.steps or study.plan.training.steps}
             for standing in verdict.ranking
         ],
         "recommendation": choice
         and _line(choice)
-        | {"code": pytorch_line(choice.candidate, choice.params, info.grouped), "why": why(study, verdict)},
+        | {"code": pytorch_line(choice.candidate, choice.params, info.grouped), "why": why(study, verdict)}
+        | {"gain_over_adamw": choice.gain_over_adamw, "effects": study.effects},
+        "extrapolation": (far := study.extrapolation)
+        and {"wider": far.wider, "longer": far.longer, "factor": far.factor, "check": far.check},
         "diagnoses": [diagnosis._asdict() for diagnosis in diagnoses(study, verdict)],
         "failures": study.failures,
     }
@@ -48,6 +56,15 @@ def _line(line: Standing | Recommendation) -> dict[str, Any]:
     }
 
 
+def _footprint(study: Study, standing: Standing) -> Footprint:
+    return (study.footprints and study.footprints[standing.position]) or Footprint(math.nan, None)
+
+
+def timed_rows(study: Study, verdict: Verdict) -> list[dict[str, Any]]:
+    footprints = (vars(_footprint(study, standing)) for standing in verdict.ranking)
+    return [row | footprint for row, footprint in zip(ranking_rows(verdict), footprints, strict=True)]
+
+
 def ranking_rows(verdict: Verdict) -> list[dict[str, Any]]:
     return [
         {
@@ -59,6 +76,7 @@ def ranking_rows(verdict: Verdict) -> list[dict[str, Any]]:
             "tied_with_best": standing.tied_with_best,
             "diverged": standing.diverged,
             "params": dict(standing.params),
+            "dropped": standing.dropped,
         }
         for standing in verdict.ranking
     ]

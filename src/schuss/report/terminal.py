@@ -12,8 +12,13 @@ from schuss.report.diagnoses import diagnoses
 from schuss.report.snippets import pytorch_line
 from schuss.report.words import (
     BASELINE_WORDS,
+    duration,
+    effects_words,
+    extrapolation_words,
     figure,
     listing,
+    marks,
+    memory,
     percent,
     percent_range,
     plan_words,
@@ -41,11 +46,12 @@ def show(study: Study, verdict: Verdict, console: Console) -> None:
     say(f"Model: {info.model}.")
     say(f"Plan: {plan_words(study.plan)}: {study.runs:,} runs, {study.steps:,} steps.")
     say()
-    console.print(_ranking(verdict, f"{scored_on(info)} {info.metric_words}"))
+    console.print(_ranking(study, verdict))
     say()
     others = "".join(f", {BASELINE_WORDS[name]} {figure(score)}" for name, score in verdict.baselines.items())
-    say(f"To compare: Adam at its defaults {figure(verdict.reference)}{others}.")
-    say(resolution_words(verdict))
+    adamw = "" if verdict.adamw is None else f", tuned AdamW {figure(verdict.adamw)}"
+    say(f"To compare: Adam at its defaults {figure(verdict.reference)}{adamw}{others}.")
+    say(resolution_words(study, verdict))
     for diagnosis in diagnoses(study, verdict):
         if not diagnosis.kind.startswith("beaten"):  # the reason below says that
             say(f"- {diagnosis.text}")
@@ -53,7 +59,8 @@ def show(study: Study, verdict: Verdict, console: Console) -> None:
     if choice:
         say(f"Use {choice.candidate.label}:", style="bold")
         console.print(f"\n    {visible(pytorch_line(choice.candidate, choice.params, info.grouped))}\n", soft_wrap=True)
-    say(why(study, verdict))
+    for text in filter(None, (why(study, verdict), effects_words(study), extrapolation_words(study))):
+        say(text)
 
 
 def _understood(info: TaskInfo) -> Iterable[str]:
@@ -62,18 +69,22 @@ def _understood(info: TaskInfo) -> Iterable[str]:
     yield from (f"  {note}" for note in info.notes)
 
 
-def _ranking(verdict: Verdict, metric: str) -> Grid:
-    numeric = (visible(metric), "gain", "95% interval")
-    grid = plain_table("optimizer", *numeric, "", "typical best settings", right=numeric)
+def _ranking(study: Study, verdict: Verdict) -> Grid:
+    """The costs of a step are shown for models. A table's are too small to matter, and are on the page."""
+    costs = ("step", "state") * bool(study.footprints and not study.info.network)
+    numeric = (visible(f"{scored_on(study.info)} {study.info.metric_words}"), "gain", "95% interval", *costs)
+    grid = plain_table(
+        "optimizer", *numeric, "", "typical best settings" if study.splits[1:] else "best settings", right=numeric
+    )
     for standing in verdict.ranking:
-        marks = ["best" if standing is verdict.ranking[0] else "tied"] if standing.tied_with_best else []
-        marks += [f"{standing.diverged:.0%} diverged"] if standing.diverged else []
+        found = study.footprints[standing.position] if costs else None
         grid.add_row(
             visible(standing.candidate.label),
             figure(standing.score),
             percent(standing.gain.estimate),
             percent_range(standing.gain),
-            ", ".join(marks),
+            *((duration(found.step_seconds), memory(found.state_bytes)) if found else ["–"] * len(costs)),
+            marks(standing, verdict),
             visible(settings_words(standing.params)),
         )
     return grid

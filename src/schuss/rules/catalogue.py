@@ -34,7 +34,7 @@ from schuss.rules.spaces import Range, Space
 _ADAM_RATES = Range(1e-4, 3e-2)
 _SGD_RATES = Range(1e-3, 1.0)
 _MOMENTUM = Range(0.5, 0.996, "one-minus", from_trials=24)
-_ADAM_SPACE = {"lr": _ADAM_RATES, "betas[0]": _MOMENTUM}
+_ADAM_SPACE = {"lr": _ADAM_RATES, "betas[0]": _MOMENTUM, "betas[1]": Range(0.8, 0.999, "one-minus", from_trials=48)}
 _SGD_SPACE = {"lr": _SGD_RATES, "momentum": _MOMENTUM}
 _DECAY_SPACE = {"lr": _ADAM_RATES, "weight_decay": Range(0.005, 5.0, from_trials=8)}
 _PRECONDITIONED_SPACE = {**_ADAM_SPACE, **_DECAY_SPACE, "lr": Range(3e-4, 5e-2)}

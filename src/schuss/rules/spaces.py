@@ -14,8 +14,8 @@ _TINY = 1e-30
 class Range:
     """Values from `low` to `high`, spread evenly on a scale.
 
-    The scale "one-minus" is logarithmic in 1 − x, for momenta and decays. A setting keeps its default unless
-    the search has at least `from_trials` trials: a small budget is better spent on fewer settings.
+    The scale "one-minus" is logarithmic in 1 − x, for momenta and decays. With `--trials`, a setting is not varied
+    unless there are at least `from_trials` of them: a small budget is better spent on fewer settings.
     """
 
     low: float
@@ -53,13 +53,15 @@ class Range:
         return (found - low) / (high - low or 1)
 
     def rounded(self, value: float) -> float:
-        """Keep three digits, so that what is printed is exactly what was run."""
-        if self.scale == "one-minus":
-            return round(1 - float(f"{1 - value:.3g}"), 12)
-        return float(f"{value:.3g}")
+        return round(1 - three_digits(1 - value), 12) if self.scale == "one-minus" else three_digits(value)
 
     def times(self, factor: float) -> "Range":
         return replace(self, low=self.low * factor, high=self.high * factor)
+
+
+def three_digits(value: float) -> float:
+    """Settings are rounded, so that what is printed is exactly what was run."""
+    return float(f"{value:.3g}")
 
 
 Space: TypeAlias = Mapping[str, Range]
@@ -85,7 +87,8 @@ def settings_at(defaults: Mapping[str, Any], point: Point) -> dict[str, Any]:
 def value_at(defaults: Mapping[str, Any], point: Point, key: str) -> float:
     """Return the value of one searched setting at a point."""
     name, index = _parts(key)
-    return dict(point).get(key, defaults[name] if index is None else defaults[name][index])
+    values = dict(point)
+    return values[key] if key in values else defaults[name] if index is None else defaults[name][index]
 
 
 def setting_of(key: str) -> str:

@@ -1,52 +1,76 @@
-"""How much a study does. An expensive task gets a smaller budget, judged from sizes so that results repeat."""
+"""How much a study does. The plan follows from sizes, so that results repeat; only `--minutes` consults the clock."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
+from statistics import fmean
 
 from schuss.engines.training import Training
 from schuss.tasks.info import Cost
 
-_USUAL_FIELD, _USUAL_CORES = 14, 2  # the plan is made for these, so that neither the field nor the machine changes it
+SHORT = 0.25
+"""The length of a screening run, as a share of a full one. It is a whole run, with its own schedule."""
+SWEPT = (0.4, 1.0, 2.5)
+"""The factors on the rates with which each cheap version of a model is run, to show their trend."""
+
+_USUAL_FIELD, _USUAL_CORES = 8, 2  # the plan is made for these, so that neither the field nor the machine changes it
 _OVERHEAD = 1.6  # for validating, and for the dearer rules
 _FEWEST_SPLITS, _FEWEST_STEPS, _LARGEST_BATCH, _FEWEST_BATCHES = 5, 200, 1024, 64
-RACE_SHARE = 4
-"""In a race, every trial gets one part in this many of the steps, and one in this many then runs in full."""
+_SHORTEST_SCREENED = 80  # steps of a full run
+# The default budget for each split, in full runs.
+_FOR_A_NETWORK, _FOR_A_FUNCTION, _LEAST_FOR_A_MODEL, _MOST_FOR_A_MODEL = 40, 25, 16, 50
+_FINALISTS, _FINAL_SEEDS = 3, 4  # of the user's own model
 
 
 @dataclass(frozen=True)
 class Plan:
-    trials: int = 12
-    """Settings tried for each optimizer on each split."""
+    trials: int | None = 12
+    """Settings tried for each optimizer on each split; None if the optimizers share a budget."""
     splits: int = 10
     seeds: int = 3
     """Fresh runs of the best setting, which alone are scored on the test rows."""
     seed: int = 0
     training: Training = field(default_factory=Training)
     race_steps: int | None = None
-    """The length of a race's short runs; None if every trial runs in full."""
+    """The length of the short runs that screen the candidates; None if every trial runs in full."""
+    budget: int | None = None
+    """In place of `trials`: the search's training over all splits, in full runs."""
+    finalists: int | None = None
+    """How many candidates get final runs, with AdamW among them; None for all."""
+    equal_time: bool = False
+    """Whether each candidate's runs take as long as AdamW's, rather than as many steps."""
+    sizes: tuple[float, ...] = ()
+    """In rising order. The search uses the last."""
+    for_size: float | None = None
+    for_steps: int | None = None
 
     @property
-    def survivors(self) -> int:
-        return -(-self.trials // RACE_SHARE) if self.race_steps else 0
+    def size(self) -> float | None:
+        return self.sizes[-1] if self.sizes else None
 
     @property
-    def first_training(self) -> Training:
-        """Of every trial. A short run is a whole one, with its own schedule."""
-        if self.race_steps and self.training.steps:
-            return replace(self.training, steps=self.race_steps, patience=self.race_steps)
-        return replace(self.training, max_steps=self.race_steps) if self.race_steps else self.training
+    def trend_runs(self) -> float:
+        """What the sweeps of the cheap versions take of the budget. A run counts in proportion to its size."""
+        smaller = sum(self.sizes[:-1]) / self.sizes[-1] if self.for_size else 0
+        shorter = SHORT * bool(self.for_steps and self.race_steps)
+        return len(SWEPT) * (1 + smaller + shorter) if self.for_size or self.for_steps else 0.0
 
-    @property
-    def stages(self) -> list[tuple[Training, bool, int]]:
-        """For each optimizer and split: how runs train, whether they are final, and how many there are."""
-        full = [(self.training, False, self.survivors), (self.training, True, self.seeds)]
-        return [(self.first_training, False, self.trials), *full]
+    def finals(self, optimizers: int) -> int:
+        """The final runs, with those of the reference, and of the robust choice where all candidates have some."""
+        recipes = optimizers + 2 if self.finalists is None else min(optimizers, self.finalists) + 1
+        return self.splits * self.seeds * recipes
 
-    def full_runs(self, optimizers: int) -> float:
-        """The study's work, counting a short run as a share of a full one."""
-        trials = self.trials / RACE_SHARE + self.survivors if self.race_steps else self.trials
-        return self.splits * (optimizers * (trials + self.seeds) + 2 * self.seeds)
+    def full_runs(self, optimizers: int) -> int:
+        return (self.budget or self.splits * optimizers * (self.trials or 0)) + self.finals(optimizers)
+
+
+def lasting(training: Training, steps: int) -> Training:
+    """Exactly so many steps. Such a run has fewer validations than steps, so it never runs out of patience."""
+    return replace(training, steps=steps, patience=steps)
+
+
+def stretched(training: Training, factor: float) -> Training:
+    return lasting(training, max(1, round(factor * training.steps))) if training.steps else training
 
 
 @dataclass(frozen=True)
@@ -61,6 +85,11 @@ class Options:
     minutes: float | None = None
     seed: int = 0
     steps: int | None = None
+    budget: int | None = None
+    equal_time: bool = False
+    sizes: tuple[float, ...] = ()
+    for_size: float | None = None
+    for_steps: int | None = None
 
 
 def expected_steps(training: Training, cost: Cost) -> int:
@@ -76,61 +105,99 @@ def expected_seconds(plan: Plan, cost: Cost, optimizers: int, cores: int) -> flo
 
 
 def timed_seconds(plan: Plan, seconds: Sequence[float], workers: int) -> float:
-    """`seconds` has a run of each of the plan's stages for each optimizer, and last for the reference."""
-    counts = [count for *_, count in plan.stages]
-    *field, reference = (seconds[at : at + len(counts)] for at in range(0, len(seconds), len(counts)))
-    tuned = sum(count * each for runs in field for count, each in zip(counts, runs, strict=True))
-    return plan.splits * (tuned + plan.seeds * reference[-1]) / workers
+    """`seconds` has a trial and a final run for each optimizer, and last for the reference."""
+    *trials, _ = seconds[::2]
+    *finals, reference = seconds[1::2]
+    if plan.equal_time:
+        trials = finals = [reference] * len(finals)
+    searching = plan.budget * _of_the_dearer(trials) if plan.budget else plan.splits * (plan.trials or 0) * sum(trials)
+    finishing = sum(finals) if plan.finalists is None else min(len(finals), plan.finalists) * _of_the_dearer(finals)
+    return (searching + plan.splits * plan.seeds * (finishing + reference)) / workers
 
 
-def plan_for(options: Options, cost: Cost) -> Plan:
-    """The fullest plan that fits the time allowed, or else the smallest honest one."""
-    minutes = options.minutes or (20 if not cost.compiled else 5 if cost.training_rows < 100_000 else 10)
-    for plan, racing in _ever_smaller(options, cost):
-        if racing:
-            plan = replace(plan, race_steps=max(1, expected_steps(plan.training, cost) // RACE_SHARE))
-        if (expected_seconds(plan, cost, _USUAL_FIELD, _USUAL_CORES) if cost.is_known else inf) <= 60 * minutes:
-            break
-    return plan
+def _of_the_dearer(seconds: Sequence[float]) -> float:
+    """The optimizers that get most of a budget tend to be those that do most in a step."""
+    return fmean(sorted(seconds)[len(seconds) // 2 :])
 
 
-def _ever_smaller(options: Options, cost: Cost) -> Iterator[tuple[Plan, bool]]:
+def budget_for(plan: Plan, seconds: Sequence[float], workers: int, minutes: float) -> int:
+    """The largest budget that fits the time, which may be 0 or less."""
+    one, two = (timed_seconds(replace(plan, budget=each), seconds, workers) for each in (1, 2))
+    return 1 + math.floor((60 * minutes - one) / max(two - one, 1e-9))
+
+
+def plan_for(options: Options, cost: Cost, is_own: bool) -> Plan:
+    """The runs of the user's own model are never shortened or changed. Those of Schuss's networks may be."""
     training = Training(options.epochs or Training.epochs, options.batch_size or cost.batch_size)
-    if options.steps:  # it has fewer validations than steps, so it never runs out of patience
-        training = replace(training, steps=options.steps, patience=options.steps)
     plan = Plan(
-        options.trials or Plan.trials,
+        options.trials,
         options.splits or Plan.splits,
         options.seeds or Plan.seeds,
         options.seed,
-        training,
+        lasting(training, options.steps) if options.steps else training,
+        equal_time=options.equal_time,
+        sizes=options.sizes,
+        for_size=options.for_size,
+        for_steps=options.for_steps,
     )
-    yield plan, False
-    while not (options.batch_size or options.steps or cost.fixed_batch) and _pays_to_double(
-        plan.training.batch_size, cost
-    ):
-        plan = replace(plan, training=replace(plan.training, batch_size=2 * plan.training.batch_size))
-        yield plan, False
+    aim: float = 60 * (20 if not cost.compiled else 5 if cost.training_rows < 100_000 else 10)
+    aim = math.inf if options.minutes == math.inf else aim
 
-    racing = plan.trials >= RACE_SHARE and cost.shortens
-    may_cap = cost.shortens and not (options.epochs or options.steps)
+    def fitted(plans: Iterator[Plan], seconds: float) -> Plan:
+        for each in plans:
+            usual = replace(each, budget=None if each.trials else _FOR_A_NETWORK * each.splits)
+            if (expected_seconds(usual, cost, _USUAL_FIELD, _USUAL_CORES) if cost.weights else math.inf) <= seconds:
+                break
+        return each
 
-    def capped(fewest: int) -> Iterator[tuple[Plan, bool]]:
+    if is_own and not options.trials:
+        plan = _one_search(plan, options, cost, aim)
+        is_dear = True
+    else:
+        whole, plan = plan, fitted(_ever_smaller(plan, options, cost, not is_own), aim)
+        is_dear = plan != whole
+        if options.minutes:
+            asked = replace(whole, training=plan.training)
+            plan = fitted(_ever_smaller(asked, options, cost, False), 60 * options.minutes)
+        if options.budget and not options.splits:
+            plan = replace(plan, splits=max(1, min(plan.splits, options.budget // (2 * _USUAL_FIELD))))
+            plan = replace(plan, seeds=options.seeds or max(plan.seeds, _FINAL_SEEDS // plan.splits))
+        plan = plan if options.trials else replace(plan, budget=options.budget or _FOR_A_NETWORK * plan.splits)
+    steps = expected_steps(plan.training, cost)
+    screens = plan.budget and cost.shortens and (options.steps or is_dear) and steps >= _SHORTEST_SCREENED
+    return replace(plan, race_steps=int(SHORT * steps)) if screens else plan
+
+
+def _one_search(plan: Plan, options: Options, cost: Cost, seconds: float) -> Plan:
+    """An interval needs repeats, so with one seed there are three splits."""
+    splits = options.splits or (3 if options.seeds == 1 else 1)
+    seeds = options.seeds or max(1, _FINAL_SEEDS // splits)
+    plan = replace(plan, splits=splits, seeds=seeds, finalists=_FINALISTS)
+    if options.budget or not (cost.weights or seconds == math.inf):
+        return replace(plan, budget=options.budget or _FOR_A_FUNCTION * splits)
+    runs = seconds * _USUAL_CORES / (run_seconds(plan.training, cost) or 1) - plan.finals(_USUAL_FIELD)
+    return replace(plan, budget=splits * int(min(max(runs / splits, _LEAST_FOR_A_MODEL), _MOST_FOR_A_MODEL)))
+
+
+def _ever_smaller(plan: Plan, options: Options, cost: Cost, may_change_runs: bool) -> Iterator[Plan]:
+    yield plan
+    may_batch = may_change_runs and not (options.batch_size or options.steps or cost.fixed_batch)
+    while may_batch and _pays_to_double(plan.training.batch_size, cost):
+        yield (plan := replace(plan, training=replace(plan.training, batch_size=2 * plan.training.batch_size)))
+
+    def capped(fewest: int) -> Iterator[Plan]:
         nonlocal plan
+        may_cap = may_change_runs and not (options.epochs or options.steps)
         while may_cap and (steps := expected_steps(plan.training, cost)) > fewest:
-            plan = replace(plan, training=replace(plan.training, max_steps=max(fewest, steps * 7 // 8)))
-            yield plan, racing
+            yield (plan := replace(plan, training=replace(plan.training, max_steps=max(fewest, steps * 7 // 8))))
 
-    yield plan, racing
     epoch = -(-cost.training_rows // max(1, plan.training.batch_size))
     yield from capped(max(5_000, 30 * epoch))
     for seeds in () if options.seeds else (2, 1):
-        plan = replace(plan, seeds=seeds)
-        yield plan, racing
+        yield (plan := replace(plan, seeds=seeds))
     yield from capped(max(1_000, 5 * epoch))
     for splits in () if options.splits else range(Plan.splits - 1, _FEWEST_SPLITS - 1, -1):
-        plan = replace(plan, splits=splits)
-        yield plan, racing
+        yield (plan := replace(plan, splits=splits))
     yield from capped(_FEWEST_STEPS)
 
 

@@ -1,121 +1,209 @@
-"""The protocol: on every split, tune each optimizer, then rerun its best setting on fresh seeds.
+"""The protocol: on every split, search for the best recipes, then rerun the finalists' on fresh seeds.
 
 Each round follows from the finished ones alone, so neither threads, a cluster nor a restart can change the result.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from math import ceil, inf
+from statistics import median
 from typing import Any, TypeVar
 
+import numpy as np
+
 from schuss.engines.training import Training
-from schuss.errors import TaskError
+from schuss.errors import InputError, TaskError
 from schuss.rules.catalogue import find
 from schuss.rules.spaces import Point
-from schuss.study.budget import Plan
+from schuss.study import costs
+from schuss.study.budget import SHORT, Plan, expected_steps, lasting, stretched
 from schuss.study.cache import RunCache
 from schuss.study.field import Entry
-from schuss.study.jobs import Job
+from schuss.study.priors import prior_for
 from schuss.study.profiles import profile, target_loss
-from schuss.study.records import Failure, Finalist, Profile, SplitResult, Study, Trial
-from schuss.study.search import Search, ranked, suited
+from schuss.study.recipes import Recipes, recipes_for
+from schuss.study.records import Failure, Finalist, Footprint, Profile, SplitResult, Study
+from schuss.study.response import Proposal
+from schuss.study.search import Search, carry_out
 from schuss.study.selection import robust_choice
+from schuss.study.verdict import judge
 from schuss.tasks.protocol import Comparable
 from schuss.tasks.runs import Outcome, Run
 from schuss.tasks.seeds import derive_seed
 
 REFERENCE = Entry("adam", find("adam"))
 """At its defaults, this is what gains are measured against."""
-
-Cell = tuple[int, Entry]
-"""A split and an optimizer."""
+_BASELINE = Entry("tuned AdamW", find("adamw"))
 
 Key = TypeVar("Key", bound=tuple[Any, ...])
 
 
-def measure(cache: RunCache, workload: Comparable, field: Sequence[Entry], plan: Plan) -> Study:
-    return _Comparison(cache, workload, field, plan).study()
+def searched(field: Sequence[Entry], plan: Plan) -> tuple[Entry, ...]:
+    """A budget also tunes AdamW, to compare with, where it is not in the field."""
+    return (*field, _BASELINE) if plan.budget and not any(map(_is_adamw, field)) else tuple(field)
 
 
-def pilot_job(field: Sequence[Entry], plan: Plan) -> Job:
-    """It times a run of each of the plan's stages for each optimizer, and last for the reference."""
-    entries = (*field, REFERENCE)
-    return Job("pilot", 0, tuple(Run(e.rule, (), 0, 0, final, how) for e in entries for how, final, _ in plan.stages))
+def least_budget(field: Sequence[Entry], plan: Plan) -> int:
+    """That which gives each candidate one run on each split."""
+    each = len(searched(field, plan)) * (SHORT if plan.race_steps else 1)
+    return ceil(plan.splits * each + plan.trend_runs)
 
 
-class _Comparison:
-    def __init__(self, cache: RunCache, workload: Comparable, field: Sequence[Entry], plan: Plan) -> None:
-        self.cache, self.field, self.plan, self.splits = cache, field, plan, range(plan.splits)
-        self.info, self.first_training, self.pace = workload.info, plan.first_training, workload.pace(plan.training)
-        self.candidates = {entry: suited(entry, self.info, plan.training) for entry in field}
+def _is_adamw(entry: Entry) -> bool:
+    return entry.rule is _BASELINE.rule
+
+
+class Comparison:
+    """A study of a field on a workload. Making one refuses what cannot be searched, before anything runs."""
+
+    def __init__(self, workload: Comparable, field: Sequence[Entry], plan: Plan) -> None:
+        if plan.budget and plan.budget < (least := least_budget(field, plan)):
+            raise InputError(
+                f"--budget {plan.budget} cannot give every optimizer a first run on every split; give at least "
+                f"{least}, or fewer --optimizers"
+            )
+        self.workload, self.field, self.plan, self.splits = workload, field, plan, range(plan.splits)
+        self.info, self.pace, self.entries = workload.info, workload.pace(plan.training), searched(field, plan)
+        self.baseline = next(filter(_is_adamw, self.entries), None)
+        self.prior = prior_for("fixed length" if plan.training.steps else "early stopping")
+        self.trainings = dict.fromkeys((*self.entries, REFERENCE), plan.training)
+        self.recipes = {entry: self._recipes(entry) for entry in self.entries}
         self.robust = robust_choice(field, self.info, plan, self.pace)
-        self.is_function = not workload.cost.is_known
         self.errors: dict[str, dict[Run, str]] = {}
 
-    def study(self) -> Study:
-        self.probe()
-        tried, best = self.tune()
-        untuned = [(split, *each) for split in self.splits for each in ((REFERENCE, ()), self.robust) if each]
-        settings = dict.fromkeys([*((*cell, point) for cell, point in best.items()), *untuned])
+    def study(self, cache: RunCache, timed: Sequence[float] = ()) -> Study:
+        """`timed` has the pilot's seconds, if there was one."""
+        searches = self.search(cache)
+        found = {
+            (split, entry): (search, at)
+            for (split, entries), search in searches.items()
+            for at, entry in enumerate(entries)
+        }
+        best = {cell: search.point(search.best(at)) for cell, (search, at) in found.items()}
+        finalists = self.finalists(list(searches.values()))
+        hopeless = {key: search.hopeless() for key, search in searches.items() if len(key[1]) > 1}
+        settings = [(split, entry, best[split, entry]) for split in self.splits for entry in finalists]
+        settings += [(split, *each) for split in self.splits for each in ((REFERENCE, ()), self.robust) if each]
         finals = self.finish({setting: self.finals(*setting) for setting in settings}, self.splits)
 
-        def finalist(split: int, entry: Entry, point: Point = ()) -> Finalist:
+        def untuned(split: int, entry: Entry, point: Point = ()) -> Finalist:
             return Finalist(entry.label, point, tuple(finals[split, entry, point]))
+
+        def tuned(split: int, entry: Entry) -> Finalist:
+            if entry not in finalists:
+                return Finalist(entry.label, best[split, entry], (), True)
+            is_behind = found[split, entry][1] in hopeless.get((split, self.entries), ())
+            return replace(untuned(split, entry, best[split, entry]), dropped=is_behind and not self.plan.finalists)
 
         results = tuple(
             SplitResult(
-                tuple(finalist(split, entry, best[split, entry]) for entry in self.field),
-                finalist(split, REFERENCE),
-                finalist(split, *self.robust) if self.robust else None,
-                self.cache.baselines(split),
-                tuple(tuple(tried[split, entry]) for entry in self.field),
+                tuple(tuned(split, entry) for entry in self.field),
+                untuned(split, REFERENCE),
+                untuned(split, *self.robust) if self.robust else None,
+                cache.baselines(split),
+                tuple(search.trials(at) for search, at in (found[split, entry] for entry in self.field)),
+                tuned(split, self.baseline) if self.baseline else None,
             )
             for split in self.splits
         )
-        return Study(
-            replace(self.info, tested=not _scores_validation(results)) if self.is_function else self.info,
+        study = Study(
+            replace(self.info, tested=not _scores_validation(results)) if self.info.is_function else self.info,
             self.plan,
             self.pace,
-            tuple(self.candidates.values()),
+            tuple(self.recipes[entry].candidate for entry in self.field),
             results,
-            len(self.cache.steps),
-            sum(self.cache.steps.values()),
+            0,
+            0,
             self.profiles(results),
-            tuple(Failure(label, len(runs), next(iter(runs.values()))) for label, runs in self.errors.items()),
+            footprints=tuple(self.footprint(at, results, timed) for at in range(len(self.field))),
         )
+        if choice := judge(study).recommendation:
+            entry = self.field[study.candidates.index(choice.candidate)]
+            study = replace(study, effects=_median_effects([found[split, entry] for split in self.splits]))
+        return self.counted(study)
 
-    def probe(self) -> None:
+    def search(self, cache: RunCache, probe: bool = True) -> dict[tuple[int, tuple[Entry, ...]], Search]:
+        """Carry out the searches."""
+        self.cache = cache
+        if self.plan.equal_time:
+            self.equalise_times()
+        searches = self.searches()
+        if probe:
+            self.probe(searches)
+        carry_out(searches, lambda proposals: self.try_out(searches, proposals))
+        return searches
+
+    def counted(self, study: Study) -> Study:
+        failures = (Failure(label, len(runs), next(iter(runs.values()))) for label, runs in self.errors.items())
+        return replace(study, runs=len(self.cache.steps), steps=sum(self.cache.steps.values()), failures=(*failures,))
+
+    def _recipes(self, entry: Entry) -> Recipes:
+        training = self.trainings[entry]
+        steps = expected_steps(training, self.workload.cost)
+        recipes = recipes_for(entry, self.info, steps, bool(training.steps), self.prior, self.plan.trials or inf)
+        own = training.steps if training != self.plan.training else None
+        return replace(recipes, candidate=replace(recipes.candidate, steps=own))
+
+    def equalise_times(self) -> None:
+        starts = {entry: each.point(np.zeros(len(each.keys))) for entry, each in self.recipes.items()}
+        unit = self.baseline or REFERENCE
+        runs = {entry: self.trial(0, entry, starts.get(entry, ()), self.plan.training) for entry in (*starts, unit)}
+        seconds = costs.step_seconds(self.cache, runs)
+        for entry in self.entries:
+            self.trainings[entry] = stretched(self.plan.training, seconds[unit] / seconds[entry])
+            self.recipes[entry] = self._recipes(entry)
+
+    def searches(self) -> dict[tuple[int, tuple[Entry, ...]], Search]:
+        """On each split, one for all candidates; or with `trials`, one for each."""
+        plan, found = self.plan, {}
+        budget = plan.trials or ((plan.budget or 0) - plan.trend_runs) / plan.splits
+        for split in self.splits:
+            for entries in [(entry,) for entry in self.entries] if plan.trials else [self.entries]:
+                seed = derive_seed(plan.seed, "search", split, *(entry.label for entry in entries))
+                baseline = entries.index(self.baseline) if self.baseline in entries and len(entries) > 1 else None
+                field = [self.recipes[entry] for entry in entries]
+                found[split, entries] = Search(field, self.prior, budget, seed, bool(plan.race_steps), baseline)
+        return found
+
+    def probe(self, searches: Mapping[Any, Search]) -> None:
         """Stop at once if the task itself is broken: if every optimizer fails, or scoring does."""
-        trials = [self.trial(split, entry, (), self.first_training) for split in (0, 1) for entry in self.field]
-        finals = [self.finals(split, REFERENCE, ())[0] for split in (0, 1)]
-        outcomes = self.cache.finish(trials + finals)
-        for kind in (outcomes[: len(trials)], outcomes[len(trials) :]):
+        trials = [
+            self.proposed(searches, key, each)
+            for key, search in searches.items()
+            for each in (search.propose()[: len(key[1])] if key[0] < 2 else ())
+        ]
+        finals = [
+            run for split in self.splits[:2] for run in self.finals(split, REFERENCE, ())[: 2 // len(self.splits[:2])]
+        ]
+        outcomes = self.cache.finish(finals + trials)
+        for kind in (outcomes[len(finals) :], outcomes[: len(finals)]):
             if all(outcome.error for outcome in kind):
                 raise TaskError(f"every run fails, so the study has stopped.\n\n{kind[0].error}")
 
-    def tune(self) -> tuple[dict[Cell, list[Trial]], dict[Cell, Point]]:
-        """Return all trials, and the best point of each split and optimizer."""
-        searches = {
-            (split, entry): Search(
-                candidate, self.plan.trials, derive_seed(self.plan.seed, "search", split, entry.label)
-            )
-            for split in self.splits
-            for entry, candidate in self.candidates.items()
-        }
-        tried = self.try_out(lambda cell: searches[cell].opening(), self.first_training)
-        last = self.try_out(lambda cell: searches[cell].closing(tried[cell]), self.first_training)
-        tried = deciding = {cell: tried[cell] + last[cell] for cell in tried}
-        if survivors := self.plan.survivors:
-            deciding = self.try_out(lambda cell: [t.point for t in ranked(tried[cell])[:survivors]], self.plan.training)
-        return tried, {cell: ranked(trials)[0].point for cell, trials in deciding.items()}
+    def proposed(self, searches: Mapping[Any, Search], key: Any, proposal: Proposal) -> Run:
+        entry = key[1][proposal.place]
+        training = self.trainings[entry]
+        if proposal.is_short:
+            cut = replace(training, max_steps=self.plan.race_steps)
+            training = lasting(training, max(1, int(SHORT * training.steps))) if training.steps else cut
+        return self.trial(key[0], entry, searches[key].point(proposal), training)
 
-    def try_out(self, points_of: Callable[[Cell], list[Point]], training: Training) -> dict[Cell, list[Trial]]:
-        cells = [(split, entry) for split in self.splits for entry in self.field]
-        runs = {cell: [self.trial(*cell, point, training) for point in points_of(cell)] for cell in cells}
-        return {
-            cell: [Trial(run.point, o.validation_loss, o.diverged) for run, o in zip(runs[cell], outcomes, strict=True)]
-            for cell, outcomes in self.finish(runs).items()
+    def try_out(
+        self, searches: Mapping[Any, Search], proposals: list[tuple[Any, Proposal]]
+    ) -> list[tuple[float, bool]]:
+        runs = {
+            (at, key[1][each.place]): [self.proposed(searches, key, each)] for at, (key, each) in enumerate(proposals)
         }
+        return [(outcome.validation_loss, outcome.diverged) for [outcome] in self.finish(runs).values()]
+
+    def finalists(self, searches: Sequence[Search]) -> list[Entry]:
+        """AdamW, and those of which the searches expect most."""
+        if self.plan.finalists is None or len(self.entries) <= self.plan.finalists:
+            return list(self.entries)
+        order = np.argsort(np.sum([search.standings() for search in searches], axis=0), kind="stable")
+        ranked = sorted((self.entries[at] for at in order), key=lambda entry: entry != self.baseline)
+        return ranked[: self.plan.finalists]
 
     def finish(self, runs: Mapping[Key, list[Run]], baselines: Sequence[int] = ()) -> dict[Key, list[Outcome]]:
         """Carry out one round. Each key is a tuple with the entry second."""
@@ -128,11 +216,28 @@ class _Comparison:
         return found
 
     def trial(self, split: int, entry: Entry, point: Point, training: Training) -> Run:
-        return Run(entry.rule, point, split, derive_seed(self.plan.seed, "trial", split), False, training)
+        seed = derive_seed(self.plan.seed, "trial", split)
+        return Run(entry.rule, entry.fixed + point, split, seed, False, training, self.plan.size)
 
     def finals(self, split: int, entry: Entry, point: Point) -> list[Run]:
-        seeds = (derive_seed(self.plan.seed, "final", split, i) for i in range(self.plan.seeds))
-        return [Run(entry.rule, point, split, seed, True, self.plan.training) for seed in seeds]
+        run = replace(self.trial(split, entry, point, self.trainings[entry]), final=True)
+        return [replace(run, seed=derive_seed(self.plan.seed, "final", split, i)) for i in range(self.plan.seeds)]
+
+    def footprint(self, at: int, results: Sequence[SplitResult], timed: Sequence[float]) -> Footprint | None:
+        """Runs that went as a stack shared their time, so the pilot's stands in for theirs."""
+        entry, finalists = self.field[at], [result.tuned[at] for result in results]
+        times = [each.seconds / each.steps for finalist in finalists for each in finalist.outcomes if each.steps]
+        if not times:
+            return None
+        alike = [
+            self.finals(0, self.field[i], each.point)[0] for i, each in enumerate(results[0].tuned) if each.outcomes
+        ]
+        is_stacked = timed and len(self.workload.groups(alike, self.cache.executor.device)) < len(alike)
+        seconds = (
+            timed[2 * at] / expected_steps(self.plan.training, self.workload.cost) if is_stacked else median(times)
+        )
+        settings = self.finals(0, entry, finalists[0].point)[0].settings
+        return Footprint(seconds, costs.state_bytes(entry.rule, settings, self.info.weights))
 
     def profiles(self, results: Sequence[SplitResult]) -> tuple[Profile | None, ...]:
         """One optimizer's curves are in memory at a time."""
@@ -143,12 +248,18 @@ class _Comparison:
                 [
                     (outcome, self.cache.curves(run), targets[split])
                     for split, finalist in enumerate(finalists)
-                    for run, outcome in zip(self.finals(split, entry, finalist.point), finalist.outcomes, strict=True)
+                    for run, outcome in zip(self.finals(split, entry, finalist.point), finalist.outcomes, strict=False)
                 ],
                 self.pace.steps,
             )
             for entry, finalists in zip((*self.field, REFERENCE), columns, strict=True)
         )
+
+
+def _median_effects(searches: Sequence[tuple[Search, int]]) -> dict[str, float]:
+    every = [search.effects(at) for search, at in searches]
+    keys = dict.fromkeys(key for effects in every for key in effects)
+    return {key: median(effects[key] for effects in every if key in effects) for key in keys}
 
 
 def _scores_validation(results: Sequence[SplitResult]) -> bool:

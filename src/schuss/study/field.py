@@ -3,21 +3,28 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from schuss.compiler.tracing import RuleError, probe, trace
 from schuss.engines.third_party import ThirdParty, lbfgs
 from schuss.errors import InputError, visible
 from schuss.rules.catalogue import CATALOGUE, THESIS_FAMILY, find, is_built_in
 from schuss.rules.rule import Rule
-from schuss.rules.spaces import setting_of, settings_at
+from schuss.rules.schedule import Schedule
+from schuss.rules.spaces import Point, Range, setting_of, settings_at
 from schuss.study.records import Candidate
+from schuss.tasks.runs import SCHEDULE_SPACE
 from schuss.user_code.files import REFERENCE, load_object
 
-_FATIMA = ("sgd", "rmsprop", "adagrad", "adadelta", "adam", "adamax", "nadam")
-DEFAULT_FIELD = (*_FATIMA, "nesterov", "lp-adam", "lada-adam", "adamw", "adamw-ema", "muon", "schedule-free")
-_GROUPS: dict[str, Iterable[str]] = {"default": DEFAULT_FIELD, "thesis": THESIS_FAMILY, "all": CATALOGUE}
+_ALWAYS = ("adamw", "muon", "normuon", "lp-adam", "lada-adam")
+
+TIMESCALE = "decay_timescale"
+"""The time in which decoupled decay acts, 1 / (lr × weight_decay), as a share of the run."""
+
+_GROUPS: dict[str, Iterable[str]] = {"thesis": THESIS_FAMILY, "all": CATALOGUE}
 _RARER_SIZES = ((10**6, 2), (5, 4, 3, 3))  # a very long axis, and a convolution
 
 Optimizer: TypeAlias = Rule | ThirdParty
@@ -29,6 +36,23 @@ class Entry:
 
     label: str
     rule: Optimizer
+    given: tuple[tuple[str, Any], ...] = ()
+    """What `search` was given: a `Range` or a value, under the keys of a space."""
+
+    @property
+    def fixed(self) -> Point:
+        return tuple((key, value) for key, value in self.given if not isinstance(value, Range) and key != TIMESCALE)
+
+    @property
+    def has_timescale(self) -> bool:
+        rule = self.rule
+        return (
+            isinstance(rule, Rule) and "weight_decay" in rule.space and bool(rule.fixed.get("decoupled_weight_decay"))
+        )
+
+    @property
+    def searches_line(self) -> bool:
+        return bool(self.rule.defaults.get("line_search_fn"))
 
     @property
     def modifiers(self) -> Set[str]:
@@ -36,7 +60,7 @@ class Entry:
         rule = getattr(self.rule.cls, "rule", self.rule) if isinstance(self.rule, ThirdParty) else self.rule
         if isinstance(rule, Rule):
             return rule.modifiers
-        has_rate = "lr" in self.rule.defaults and not self.rule.defaults.get("line_search_fn")
+        has_rate = "lr" in self.rule.defaults and not self.searches_line
         return {"clip", *["schedule"] * has_rate} - self.rule.defaults.keys()
 
     def described(self) -> Candidate:
@@ -58,6 +82,42 @@ class Entry:
             averaged=rule.averages(rule.defaults),
             matrices=rule.matrices,
         )
+
+
+def search(optimizer: str | Rule, /, **settings: Any) -> Entry:
+    """Enter an optimizer in a comparison with ranges or values of your own. Its other settings are searched as usual.
+
+    Args:
+        optimizer: A name from `schuss list`, or a rule of your own.
+        **settings: A `Range` is searched, also as a part of `betas`, and any other value is fixed. Besides the
+            optimizer's settings, these may be the schedule's shares `warmup` and `decay`, a whole `schedule` or None,
+            and in place of `weight_decay` the `decay_timescale`: 1 / (lr × weight_decay) as a share of the run.
+    """
+    entry = _entry(optimizer)
+    if not isinstance(rule := entry.rule, Rule):
+        raise InputError(f"search takes Schuss's optimizers; give {rule.name} its ranges with schuss.ThirdParty")
+    given: dict[str, Any] = {}
+    for name, value in settings.items():
+        if name == "schedule" and name in rule.modifiers:
+            if not isinstance(value, Schedule | None):
+                raise InputError(f"schedule is a schuss.Schedule or None, not {value!r:.60}")
+            given |= zip(SCHEDULE_SPACE, (value.warmup, value.decay) if value else (0.0, 0.0), strict=True)
+        elif isinstance(value, tuple | list) and isinstance(default := rule.defaults.get(name), tuple):
+            if len(value) != len(default):
+                raise InputError(f"{name} has {len(default)} parts, not {len(value)}")
+            given |= {f"{name}[{at}]": part for at, part in enumerate(value)}
+        else:
+            given[f"schedule.{name}" if name in ("warmup", "decay") and name not in rule.settings else name] = value
+    given = {key: value.item() if isinstance(value, np.generic) else value for key, value in given.items()}
+    if TIMESCALE in given and (not entry.has_timescale or "weight_decay" in given):
+        raise InputError(f"{TIMESCALE} stands in for a decoupled weight_decay, so {rule.name} cannot take it here")
+    for end in ("low", "high"):
+        values = {key: getattr(value, end) if isinstance(value, Range) else value for key, value in given.items()}
+        if not isinstance(timescale := values.pop(TIMESCALE, 1), int | float) or not timescale > 0:
+            raise InputError(f"{TIMESCALE} is a share of the run, above 0, not {timescale!r}")
+        Schedule(1, *(values.pop(key, 0.0) for key in SCHEDULE_SPACE))
+        rule.configure(settings_at(rule.defaults, tuple(values.items())))
+    return replace(entry, given=tuple(given.items()))
 
 
 def built_in(candidate: Candidate) -> Optimizer | None:
@@ -90,15 +150,25 @@ def digest_of(rule: Optimizer) -> str:
     return repr((programs, numbers))
 
 
-def field_of(optimizers: Any) -> tuple[Entry, ...]:
+def default_field(is_own: bool = False, is_fixed: bool = False) -> tuple[str, ...]:
+    """The optimizers that won most in the survey, with AdamW and the thesis's best variants.
+
+    Averaged weights take the place of a schedule where runs have no fixed length. On Schuss's own small networks a
+    preconditioner costs many times the rest of a step, and gains little.
+    """
+    averaging = ("adamw-ema", "schedule-free")
+    return _ALWAYS + (("soap", "kl-soap", "shampoo", *averaging[: not is_fixed]) if is_own else (*averaging, "mars"))
+
+
+def field_of(optimizers: Any, default: Iterable[str] = default_field()) -> tuple[Entry, ...]:
     """Read one optimizer, several, or a mapping from labels to them. A repeated entry counts once."""
     if optimizers is None or isinstance(optimizers, str):
         optimizers = ("default" if optimizers is None else optimizers).split(",")
     if isinstance(optimizers, Mapping):
-        entries = [Entry(str(label), _optimizer(item)) for label, item in optimizers.items()]
+        entries = [replace(_entry(item), label=str(label)) for label, item in optimizers.items()]
     else:
         items = optimizers if isinstance(optimizers, Iterable) else [optimizers]
-        entries = [entry for item in items for entry in _entries(item)]
+        entries = [entry for item in items for entry in _entries(item, _GROUPS | {"default": default})]
     field: dict[str, Entry] = {}
     for entry in entries:
         if re.search(r"[\ud800-\udfff]", entry.label):  # what bytes that are no text become on the command line
@@ -110,26 +180,33 @@ def field_of(optimizers: Any) -> tuple[Entry, ...]:
     return tuple(field.values())
 
 
-def _entries(item: Any) -> Iterator[Entry]:
+def _entries(item: Any, groups: Mapping[str, Iterable[str]]) -> Iterator[Entry]:
     label, names = "", [item]
     if isinstance(item, str):
         label, equals, name = (part.strip() for part in item.rpartition("="))
         if equals and not label:
             raise InputError(f'"{item}" has no label; write LABEL=NAME')
-        names = [name] if label else list(_GROUPS.get(name.lower(), filter(None, [name])))
-    for rule in map(_optimizer, names):
-        yield Entry(label or rule.name, rule)
+        names = [name] if label else list(groups.get(name.lower(), filter(None, [name])))
+    for entry in map(_entry, names):
+        yield replace(entry, label=label or entry.label)
+
+
+def _entry(item: Any) -> Entry:
+    if isinstance(item, str) and (file := REFERENCE.fullmatch(item)):
+        item = load_object(*file.groups())
+    if isinstance(item, Entry):
+        return item
+    rule = _optimizer(item)
+    return Entry(rule.name, rule)
 
 
 def _optimizer(item: Any) -> Optimizer:
-    if isinstance(item, str) and item.lower() == "lbfgs":
-        return lbfgs()
     if isinstance(item, str):
-        item = load_object(*file.groups()) if (file := REFERENCE.fullmatch(item)) else find(item.lower())
+        return lbfgs() if item.lower() == "lbfgs" else find(item.lower())
     if isinstance(item, type) and isinstance(getattr(item, "rule", None), Rule):  # a class of schuss.optim
         return item.rule  # type: ignore[attr-defined]
     if isinstance(item, type):
         return ThirdParty(item)
     if not isinstance(item, Optimizer):
-        raise InputError(f"an optimizer is a name, a rule, a class or a schuss.ThirdParty, not {item!r:.60}")
+        raise InputError(f"an optimizer is a name, a rule, a class, a schuss.search or a ThirdParty, not {item!r:.60}")
     return item

@@ -61,9 +61,13 @@ def _agree(one: float, other: float) -> bool:
 
 
 def _identity(workload: Comparable, plan: Plan, executor: Executor) -> dict[str, Any]:
-    """What makes a study the same study: everything but its optimizers. The keys appear in messages."""
-    budget = {name.replace("_", " "): value for name, value in (asdict(plan) | asdict(plan.training)).items()}
-    del budget["training"], budget["steps"]
-    found = {"task (data, model, metric or seed)": workload.digest, **budget}
-    given = {"steps": plan.training.steps, "device": workload.uses_pytorch and executor.device.kind}
+    """What makes a study the same study: all but its optimizers, and how far a budget goes. Messages show the keys."""
+    counts = {"trials": plan.trials, "splits": plan.splits, "seeds": plan.seeds} if plan.trials else {}
+    training = {name.replace("_", " "): value for name, value in asdict(plan.training).items() if name != "steps"}
+    found = {"task (data, model, metric or seed)": workload.digest, **counts, "seed": plan.seed, **training}
+    given = {
+        "steps": plan.training.steps,
+        "device": workload.uses_pytorch and executor.device.kind,
+        "use of equal time": plan.equal_time,
+    }
     return found | {name: value for name, value in given.items() if value}

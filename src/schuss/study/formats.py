@@ -1,4 +1,4 @@
-"""What a study's folder holds, field by field, and how format 1 becomes format 2.
+"""What a study's folder holds, field by field, and how older formats become the newest.
 
 A record is written only with the fields that are listed here, so no change to a class changes the format unnoticed.
 """
@@ -14,7 +14,7 @@ import numpy as np
 
 from schuss.tasks.runs import Run
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION = int.from_bytes(b"Schs")
 
 _RUNS = "CREATE TABLE runs (key BLOB PRIMARY KEY, outcome BLOB NOT NULL, curves BLOB, run BLOB)"
@@ -33,18 +33,20 @@ RECORDS = {
     "Outcome": "steps diverged validation_loss validation_blocks test_score seconds error curves "
     "constant_prediction converged",
     "Curves": "steps training_loss validation_loss training_accuracy validation_accuracy statistics path",
-    "Study": "info plan pace candidates splits runs steps profiles failures source",
+    "Study": "info plan pace candidates splits runs steps profiles failures source footprints effects extrapolation",
     "TaskInfo": "name target problem rows classes columns notes model network metric metric_words higher_is_better "
-    "fixed_test digest pretrained tested clip grouped scheduled",
-    "Plan": "trials splits seeds seed training race_steps",
+    "fixed_test digest pretrained tested clip grouped scheduled is_function weights",
+    "Plan": "trials splits seeds seed training race_steps budget finalists equal_time sizes for_size for_steps",
     "Training": "epochs batch_size patience max_steps steps",
     "Pace": "rows batch_size steps interval",
-    "Candidate": "label name defaults space class_name module fixed averaged matrices",
+    "Candidate": "label name defaults space class_name module fixed averaged matrices given steps",
     "Range": "low high scale from_trials",
-    "SplitResult": "tuned reference robust baselines trials",
-    "Finalist": "label point outcomes",
-    "Trial": "point validation_loss diverged",
+    "SplitResult": "tuned reference robust baselines trials adamw",
+    "Finalist": "label point outcomes dropped",
+    "Trial": "point validation_loss diverged is_short",
     "Profile": "steps bands reached steps_to_target seconds_to_target overfit unfinished",
+    "Footprint": "step_seconds state_bytes",
+    "Extrapolation": "wider longer factor points check",
     "Failure": "label runs traceback",
     "Measurement": "key runs epochs full command hardware lines asides starts notes bias_correction",
     "Line": "label params figures by_run diverged step_seconds epochs curves path trials scored",
@@ -64,11 +66,18 @@ class Key(NamedTuple):
 def key_of(run: Run, optimizer: str, scope: str) -> Key:
     """`optimizer` is the digest of its mathematics and defaults."""
     training = run.training
-    fields = {"task": scope, "optimizer": sha256(optimizer.encode()).hexdigest()[:32], "point": run.point}
-    description = packed(fields | {"split": run.split, "seed": run.seed, "final": run.final, "training": training})
+    fields: dict[str, Any] = {
+        "task": scope,
+        "optimizer": sha256(optimizer.encode()).hexdigest()[:32],
+        "point": run.point,
+    }
+    fields |= {"split": run.split, "seed": run.seed, "final": run.final, "training": training}
+    description = packed(fields | ({} if run.size is None else {"size": run.size}))
     stop = f"epochs={training.epochs}, batch_size={training.batch_size}, patience={training.patience}"
     old = f"{scope}{(optimizer, run.point, run.split, run.seed, run.final)!r}"[:-1]
-    old += f", Training({stop}, max_steps={training.max_steps}))" + "with steps" * bool(training.steps)
+    old += f", Training({stop}, max_steps={training.max_steps}))" + "with steps or size" * bool(
+        training.steps or run.size
+    )
     return Key(sha256(description).digest()[:16], description, sha256(old.encode()).digest()[:16])
 
 
@@ -115,12 +124,16 @@ def fact_from_format_1(name: str, data: bytes) -> bytes:
     return msgspec.msgpack.encode({names.get(key, key): value for key, value in study.items()})
 
 
-def migrate_from_format_1(connection: sqlite3.Connection) -> None:
-    """All of it happens, or none. A run keeps its old key, and no description, until it is next asked for."""
+def migrate(connection: sqlite3.Connection, version: int) -> None:
+    """All of it happens, or none. What format 3 added to the records has defaults.
+
+    A run of format 1 keeps its old key, and no description, until it is next asked for.
+    """
     with connection:
         connection.execute("BEGIN")
-        for name, data in connection.execute("SELECT name, value FROM facts").fetchall():
-            connection.execute("UPDATE facts SET value = ? WHERE name = ?", (fact_from_format_1(name, data), name))
-        connection.execute("ALTER TABLE runs ADD COLUMN run BLOB")
-        connection.execute(_INPUTS)
+        if version == 1:
+            for name, data in connection.execute("SELECT name, value FROM facts").fetchall():
+                connection.execute("UPDATE facts SET value = ? WHERE name = ?", (fact_from_format_1(name, data), name))
+            connection.execute("ALTER TABLE runs ADD COLUMN run BLOB")
+            connection.execute(_INPUTS)
         connection.execute(f"PRAGMA user_version = {FORMAT}")

@@ -33,6 +33,10 @@ class Candidate:
     averaged: bool = False
     """Whether it is evaluated at other weights than it trains."""
     matrices: bool = False
+    given: dict[str, Any] = field(default_factory=dict)
+    """What `search` fixed, under the keys of a space."""
+    steps: int | None = None
+    """At equal time, the length of its runs."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Trial:
     point: Point
     validation_loss: float
     diverged: bool
+    is_short: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,9 @@ class Finalist:
     label: str
     point: Point
     outcomes: tuple[Outcome, ...]
+    """Empty if it did not reach the final runs."""
+    dropped: bool = False
+    """Whether the search gave it up."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,9 @@ class SplitResult:
     """What this split picks when it cannot tell."""
     baselines: dict[str, float]
     trials: tuple[tuple[Trial, ...], ...] = ()
-    """The defaults first. In a race, these are the short runs."""
+    """In the order in which they ran."""
+    adamw: Finalist | None = None
+    """Tuned, whether or not it is in the field."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +102,27 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Footprint:
+    step_seconds: float
+    """With the model's passes and a share of validating."""
+    state_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Extrapolation:
+    """From the size and the length that were tuned to the real ones."""
+
+    wider: float
+    longer: float
+    factor: float
+    """What the measured trend made of the rates that the scaling rules gave the recommended optimizer."""
+    points: tuple[Point, ...]
+    """For the real size and length, in the order of the field."""
+    check: tuple[float, ...] = ()
+    """The validation losses there, at `transfer.CHECKED` times the carried rates."""
+
+
+@dataclass(frozen=True)
 class Study:
     info: TaskInfo
     plan: Plan
@@ -106,3 +137,8 @@ class Study:
     failures: tuple[Failure, ...] = ()
     source: dict[str, Any] | None = None
     """Of a table: the arguments of `prepare` that read it again. `source` is among them if it was a path or a name."""
+    footprints: tuple[Footprint | None, ...] = ()
+    """In the order of the field; None for a candidate without final runs."""
+    effects: dict[str, float] = field(default_factory=dict)
+    """For each of the recommended optimizer's settings, by what share the loss varied with it."""
+    extrapolation: Extrapolation | None = None

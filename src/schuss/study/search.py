@@ -1,94 +1,225 @@
-"""The settings that are tried for one optimizer on one split."""
+"""The search for the best recipe among some candidates, on one split.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+It goes in rounds, each of which follows from the losses of those before. The budget only says where it ends, so a
+larger one repeats the runs of a smaller one and goes on.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from statistics import median
+from typing import TypeVar
 
 import numpy as np
+from scipy.special import ndtr
 
-from schuss.engines.training import Training
-from schuss.errors import InputError
-from schuss.rules.spaces import Point, Range, value_at
-from schuss.study.field import Entry
-from schuss.study.records import Candidate, Trial
-from schuss.tasks.info import TaskInfo
-from schuss.tasks.runs import SCHEDULE_SPACE
+from schuss.rules.spaces import Point
+from schuss.study.budget import SHORT
+from schuss.study.priors import Prior
+from schuss.study.recipes import Recipes
+from schuss.study.records import Trial
+from schuss.study.response import Layout, Proposal, Response
 
-_WIDENING = 0.4  # of the range of learning rates: about a factor of 10
-_FINE_TUNING = 0.1
+_SCREENING_ROUNDS, _SCREENING_ROUND = 2, 8  # after the opening
+_SMALLEST_ROUND, _LARGEST_ROUND = 4, 64
+_BASELINE_SHARE = 1 / 6  # of the full runs
+_POOL, _SHORTLIST = 96, 96
+_MOVE, _MOVED = 0.12, 0.4  # a move's size as a share of the range, and the chance that a setting takes part
+_MOST_MODELLED = 256  # trials
+_HOPE = 2.0  # standard deviations
 
-
-def suited(entry: Entry, info: TaskInfo, training: Training) -> Candidate:
-    """Fit an optimizer's space to the task.
-
-    A pretrained model gets lower rates, since the upper half of the usual range would wipe it out. A third party's
-    range stays, since it may be the user's own choice for this very model. Runs of a fixed length get a schedule.
-    """
-    candidate = entry.described()
-    if info.clip and "clip" not in entry.modifiers:
-        raise InputError(f"{entry.label} has a setting clip of its own, so it cannot take the task's; leave one out")
-    space, defaults = dict(candidate.space), candidate.defaults
-    if info.pretrained and not candidate.module and "lr" in space:
-        space["lr"] = space["lr"].times(_FINE_TUNING)
-    if training.steps and not info.scheduled and "schedule" in entry.modifiers:
-        space, defaults = space | SCHEDULE_SPACE, defaults | dict.fromkeys(SCHEDULE_SPACE, 0.0)
-    return replace(candidate, space=space, defaults=defaults)
+Key = TypeVar("Key")
 
 
-@dataclass(frozen=True)
 class Search:
-    """The defaults, then scrambled Sobol points. The last quarter of the trials waits for the others' results."""
+    """`budget` counts full runs. `baseline` is the place of a candidate that is tuned however badly it does."""
 
-    candidate: Candidate
-    trials: int
-    seed: int
+    def __init__(
+        self,
+        field: Sequence[Recipes],
+        prior: Prior,
+        budget: float,
+        seed: int,
+        screens: bool = False,
+        baseline: int | None = None,
+    ) -> None:
+        self.field, self.prior, self.budget, self.seed = field, prior, budget, seed
+        self.screens, self.baseline = screens, baseline
+        self.tried: list[Proposal] = []
+        self.results: list[Trial] = []
+        self._rounds = 0
 
     @cached_property
-    def space(self) -> dict[str, Range]:
-        return {key: span for key, span in self.candidate.space.items() if span.from_trials <= self.trials}
+    def layout(self) -> Layout:
+        return Layout(self.field, self.prior)
 
     @cached_property
-    def _positions(self) -> np.ndarray:
-        from scipy.stats import qmc  # half a second, which reading a stored study need not wait for
+    def response(self) -> Response:
+        """Of very many trials, it takes the latest and the best."""
+        losses = np.array([math.inf if each.diverged else each.validation_loss for each in self.results])
+        kept = np.union1d(np.argsort(losses, kind="stable")[:_MOST_MODELLED], np.arange(len(losses))[-_MOST_MODELLED:])
+        return Response(self.layout, [self.tried[at] for at in kept], losses[kept])
 
-        if not self.space:
-            return np.empty((0, 0))
-        return qmc.Sobol(len(self.space), rng=self.seed).random_base2(self.trials.bit_length())[: self.trials - 1]
+    def point(self, proposal: Proposal) -> Point:
+        return self.field[proposal.place].point(proposal.offsets, SHORT if proposal.is_short else 1.0)
 
-    def opening(self) -> list[Point]:
-        """The first trials, starting with the defaults."""
-        return [(), *map(self._point, self._positions[: self.trials - 1 - self.trials // 4])]
+    def propose(self) -> list[Proposal]:
+        """The next round, which is empty once the budget is spent."""
+        is_short = self.screens and self._rounds <= _SCREENING_ROUNDS
+        left = self.budget - sum(SHORT if each.is_short else 1 for each in self.tried)
+        if (affordable := int(left / (SHORT if is_short else 1))) < 1:
+            return []
+        draws = np.random.default_rng([self.seed, self._rounds])
+        if not self._rounds:
+            return [each._replace(is_short=is_short) for each in self._opening(draws)][:affordable]
+        full = sum(not each.is_short for each in self.tried)
+        size = _SCREENING_ROUND if is_short else min(max(_SMALLEST_ROUND, full // 3), _LARGEST_ROUND)
+        return self._promising(size, is_short, draws)[:affordable]
 
-    def closing(self, tried: Sequence[Trial]) -> list[Point]:
-        """The last trials. If the highest or lowest learning rate did best, they go beyond that edge."""
-        positions = self._positions[self.trials - 1 - self.trials // 4 :].copy()
-        if len(positions) and (side := edge(self.candidate, tried, ranked(tried)[0].point)):
-            beyond = _WIDENING * np.arange(1, len(positions) + 1) / len(positions)
-            positions[:, list(self.space).index("lr")] = 1 + beyond if side > 0 else -beyond
-        return list(map(self._point, positions))
+    def tell(self, proposals: Sequence[Proposal], results: Sequence[tuple[float, bool]]) -> None:
+        """Each result is a validation loss, and whether the run diverged."""
+        self.tried += proposals
+        self.results += [
+            Trial(self.point(each), *result, each.is_short) for each, result in zip(proposals, results, strict=True)
+        ]
+        self._rounds += 1
+        vars(self).pop("response", None)
 
-    def _point(self, position: np.ndarray) -> Point:
-        spans = zip(self.space.items(), position.tolist(), strict=True)
-        return tuple((key, span.rounded(span.at(at))) for (key, span), at in spans)
+    def trials(self, place: int) -> tuple[Trial, ...]:
+        return tuple(trial for each, trial in zip(self.tried, self.results, strict=True) if each.place == place)
+
+    def best(self, place: int) -> Proposal:
+        """Among the quarter of its longest trials that did best, the one of which the model expects most.
+
+        One trial may have been lucky, and the model also knows those around it.
+        """
+        own = [at for at, each in enumerate(self.tried) if each.place == place]
+        own.sort(key=lambda at: (self.results[at].diverged, self.tried[at].is_short, self.results[at].validation_loss))
+        alike = [self.tried[at] for at in own if self.tried[at].is_short == self.tried[own[0]].is_short]
+        leading = alike[: max(1, sum(not self.results[at].diverged for at in own[: len(alike)]) // 4)]
+        found = leading[int(self.response.mean(self.layout.rows(leading)).argmin()) if len(leading) > 1 else 0]
+        return found._replace(is_short=False)
+
+    def standings(self) -> np.ndarray:
+        """For each candidate, what the model expects of its best recipe. Less is better."""
+        return self.response.mean(self.layout.rows([self.best(place) for place in range(len(self.field))]))
+
+    def hopeless(self) -> set[int]:
+        """The candidates whose best recipe is clearly behind the leader's."""
+        mean, covariance = self.response.joint(self.layout.rows([self.best(at) for at in range(len(self.field))]))
+        leader = int(mean.argmin())
+        doubt = np.sqrt(abs(covariance.diagonal() + covariance[leader, leader] - 2 * covariance[leader]))
+        return set(np.flatnonzero(mean - mean[leader] > _HOPE * doubt).tolist()) - {self.baseline, leader}
+
+    def effects(self, place: int) -> dict[str, float]:
+        """For each setting, by what share the modelled loss varies over the values that were tried."""
+        best = self.best(place).offsets
+        own = np.array([each.offsets for each in self.tried if each.place == place])
+        if len(own) < 2 or not self.response.is_relative or all(each.diverged for each in self.trials(place)):
+            return {}
+        found = {}
+        for at, key in enumerate(self.field[place].keys):
+            if np.ptp(own[:, at]):
+                line = np.tile(best, (9, 1))
+                line[:, at] = np.linspace(own[:, at].min(), own[:, at].max(), len(line))
+                means = self.response.mean(self.layout.inputs(place, line))
+                found[key] = float(f"{self.response.rise(means.min(), means.max()):.2g}")
+        return found
+
+    def _opening(self, draws: np.random.Generator) -> list[Proposal]:
+        """Every candidate's start. A lone candidate, and one without a learnt start, then tries other rates."""
+        starts, others = [], []
+        for place, recipes in enumerate(self.field):
+            starts.append(Proposal(place, np.zeros(len(recipes.keys))))
+            if not recipes.keys or (recipes.is_learnt and len(self.field) > 1):
+                continue
+            at = recipes.keys.index("lr") if "lr" in recipes.keys else 0
+            span = recipes.candidate.space[recipes.keys[at]]
+            if recipes.is_learnt:
+                moves = np.array([-0.45, 0.45]) + draws.uniform(-0.1, 0.1, 2)
+            else:  # one in each part of the range
+                positions = (np.array([1, 3, 0, 2]) + draws.random(4)) / 4
+                moves = np.array([span.coordinate(span.at(each)) for each in positions]) - recipes.centre[at]
+            others += [Proposal(place, recipes.within_bounds(move * np.eye(len(recipes.keys))[at])) for move in moves]
+        return starts + others
+
+    def _promising(self, size: int, is_short: bool, draws: np.random.Generator) -> list[Proposal]:
+        """Those of the highest expected improvement, each taking those before it as known."""
+        bests = self.layout.rows([self.best(place) for place in range(len(self.field))])
+        standings = self.response.mean(bests)
+        full = [each.place for each in self.tried if not each.is_short]
+        owed = int(_BASELINE_SHARE * (len(full) + size) + 0.5) - full.count(self.baseline) if not is_short else 0  # type: ignore[arg-type]
+        chosen: list[Proposal] = []
+        seen = {
+            (each.place, trial.point)
+            for each, trial in zip(self.tried, self.results, strict=True)
+            if each.is_short == is_short
+        }
+        if self.baseline is not None and owed > 0:
+            chosen = self._choose([self.baseline], owed, bests, standings[self.baseline], is_short, seen, draws)
+        everyone = range(len(self.field))
+        return self._choose(everyone, size - len(chosen), bests, standings.min(), is_short, seen, draws) + chosen
+
+    def _choose(
+        self,
+        places: Sequence[int],
+        size: int,
+        bests: np.ndarray,
+        record: float,
+        is_short: bool,
+        seen: set[tuple[int, Point]],
+        draws: np.random.Generator,
+    ) -> list[Proposal]:
+        layout, response = self.layout, self.response
+        leader = bests[response.mean(bests).argmin()]
+        pool = np.concatenate([self._around(at, np.stack([bests[at], leader]), _POOL, draws) for at in places])
+        for _ in range(2):
+            pool = pool[np.argsort(-_improvement(*response.spread(pool), record), kind="stable")[:_SHORTLIST]]
+            own = [pool[layout.places(pool) == at][:8] for at in places]
+            nearby = [
+                self._around(at, rows, 24 * len(rows), draws) for at, rows in zip(places, own, strict=True) if len(rows)
+            ]
+            pool = np.concatenate([pool, *nearby])
+        gains = _improvement(*response.spread(pool), record)
+        pool = pool[np.argsort(-gains, kind="stable")[: 2 * _SHORTLIST]]
+        mean, covariance = response.joint(pool)
+        chosen, is_open = list[Proposal](), np.ones(len(pool), bool)
+        while len(chosen) < size and is_open.any():
+            gains = _improvement(mean, np.sqrt(covariance.diagonal().clip(1e-12)), record)
+            is_open[at := int(np.where(is_open, gains, -1).argmax())] = False
+            proposal = layout.proposal(pool[at], is_short)
+            if (run := (proposal.place, self.point(proposal))) not in seen:
+                seen.add(run)
+                chosen.append(proposal)
+                covariance -= np.outer(covariance[at], covariance[at]) / (covariance[at, at] + response.noise)
+                record = min(record, mean[at])
+        return chosen
+
+    def _around(self, place: int, rows: np.ndarray, count: int, draws: np.random.Generator) -> np.ndarray:
+        """Recipes of one candidate: those of some rows, and then others that differ from them in a few settings."""
+        recipes = self.field[place]
+        spans = np.array(
+            [span.coordinate(span.high) - span.coordinate(span.low) for span in recipes.candidate.space.values()]
+        )
+        offsets = rows[np.arange(count) % len(rows)][:, self.layout.columns[place]]
+        moves = draws.normal(size=offsets.shape) * (draws.random(offsets.shape) < max(_MOVED, 1 / max(len(spans), 1)))
+        moves *= _MOVE * spans * draws.choice([0.5, 1, 2], (count, 1))
+        moves[: len(rows)] = 0
+        return self.layout.inputs(place, recipes.within_bounds(offsets + moves))
 
 
-def ranked(tried: Sequence[Trial]) -> list[Trial]:
-    """By validation loss. Those that diverged come last, and the earlier wins a tie."""
-    return sorted(tried, key=lambda trial: (trial.diverged, trial.validation_loss))
+def _improvement(mean: np.ndarray, deviation: np.ndarray, record: float) -> np.ndarray:
+    """The expected improvement on the record."""
+    z = (record - mean) / np.maximum(deviation, 1e-9)
+    return deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
 
 
-def edge(candidate: Candidate, tried: Sequence[Trial], point: Point) -> int:
-    """1 or −1 if no higher or no lower learning rate was tried than the point's, else 0."""
-    if "lr" not in candidate.space or candidate.space["lr"].scale != "log":
-        return 0
-    rate, *rates = (value_at(candidate.defaults, each, "lr") for each in (point, *(trial.point for trial in tried)))
-    return (rate == max(rates)) - (rate == min(rates))
-
-
-def typical_point(candidate: Candidate, points: Sequence[Point]) -> Point:
-    """The median of each setting that varied, and of the learning rate."""
-    keys = dict.fromkeys(key for point in points for key, _ in point)
-    medians = {key: median(value_at(candidate.defaults, point, key) for point in points) for key in keys}
-    rate = {"lr": candidate.defaults["lr"]} if "lr" in candidate.defaults else {}
-    return tuple((rate | {key: candidate.space[key].rounded(value) for key, value in medians.items()}).items())
+def carry_out(
+    searches: Mapping[Key, Search], try_out: Callable[[list[tuple[Key, Proposal]]], Sequence[tuple[float, bool]]]
+) -> None:
+    """Take searches through their rounds side by side, so that `try_out` gets many runs at once."""
+    going = dict(searches)
+    while rounds := {key: proposals for key, search in going.items() if (proposals := search.propose())}:
+        results = iter(try_out([(key, each) for key, proposals in rounds.items() for each in proposals]))
+        for key, proposals in rounds.items():
+            searches[key].tell(proposals, [next(results) for _ in proposals])
+        going = {key: searches[key] for key in rounds}

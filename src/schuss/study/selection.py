@@ -22,12 +22,12 @@ def robust_choice(field: Sequence[Entry], info: TaskInfo, plan: Plan, pace: Pace
 
     A table's network does better when its decay takes about 30 epochs to act, whatever the table's size. Any other
     model keeps the defaults, since so strong a decay would wipe out pretrained weights. For a model that is known
-    to be pretrained no untuned rate is safe, and a run of a fixed length needs its schedule. There the splits pick
-    among the tuned optimizers alone.
+    to be pretrained no untuned rate is safe, and a run of a fixed length needs its schedule. There, and where only
+    some finalists get final runs, the splits pick among the tuned optimizers alone.
     """
-    if (info.pretrained or plan.training.steps) and plan.trials > 1:
+    if (info.pretrained or plan.training.steps or plan.finalists) and plan.trials != 1:
         return None
-    entry = next((entry for name in _ROBUST for entry in field if entry.rule is find(name)), None)
+    entry = next((entry for name in _ROBUST for entry in field if entry.rule is find(name) and not entry.given), None)
     if entry is None or entry.rule is not find("adamw-ema") or not info.network or plan.trials == 1:
         return (entry, ()) if entry else None
     decay = min(pace.batch_size / pace.rows / _DECAY_EPOCHS / _RATE, _STRONGEST_DECAY)
@@ -36,7 +36,7 @@ def robust_choice(field: Sequence[Entry], info: TaskInfo, plan: Plan, pace: Pace
 
 def pick(split: SplitResult) -> Finalist:
     """The lowest validation loss on the fresh seeds, unless the robust default comes too close to tell."""
-    best = min(split.tuned, key=merit)
+    best = min((each for each in split.tuned if each.outcomes), key=merit)
     if split.robust is None or _divergences(split.robust) > _divergences(best):
         return best
     if min(len(outcome.validation_blocks) for outcome in (*best.outcomes, *split.robust.outcomes)) < 2:

@@ -42,8 +42,8 @@ class Store:
         self._connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; BEGIN EXCLUSIVE; COMMIT"
         )
-        if self._format == 1:
-            formats.migrate_from_format_1(self._connection)
+        if self._format < FORMAT:
+            formats.migrate(self._connection, self._format)
             self._format = FORMAT
         yield
         if self.is_gone:  # a log of that name would now be another study's

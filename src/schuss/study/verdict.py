@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import comb, isfinite
+from math import comb, isfinite, nan
 from typing import Any
 
 import numpy as np
 
-from schuss.rules.spaces import settings_at
-from schuss.study.intervals import Interval, paired_interval
+from schuss.rules.spaces import Point, settings_at
+from schuss.study.field import TIMESCALE
+from schuss.study.intervals import Interval, Repeats, paired_interval, ratio_interval
+from schuss.study.recipes import typical_point
 from schuss.study.records import Candidate, Finalist, SplitResult, Study
-from schuss.study.search import typical_point
 from schuss.study.selection import merit, pick
 from schuss.tasks.runs import with_schedule
 
@@ -23,12 +24,17 @@ class Standing:
     position: int
     """In the field."""
     params: dict[str, Any]
-    """The median of the splits' best settings. It has no test score of its own."""
+    """The best settings. Of several splits they are the medians, which have no test score of their own."""
     score: float
+    """NaN without final runs, like the gain."""
     gain: Interval
     tied_with_best: bool
     diverged: float
     """The share of its final runs."""
+    dropped: bool
+    """Whether most searches gave it up, and no final runs show that they should not have."""
+    recipe: dict[str, Any]
+    """`params`, carried to the real size and length if those were given."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,11 @@ class Recommendation:
 
     candidate: Candidate
     params: dict[str, Any]
+    """For the real size and length."""
     score: float
     gain: Interval
+    gain_over_adamw: Interval | None
+    """Over tuned AdamW, if the study has that."""
     tuned: bool
     """False if it is the robust default."""
     picked: int
@@ -51,6 +60,7 @@ class Verdict:
     recommendation: Recommendation | None
     """None if every run diverged."""
     reference: float
+    adamw: float | None
     baselines: dict[str, float]
     baseline_gains: dict[str, Interval]
     """Over the reference."""
@@ -61,71 +71,95 @@ class Verdict:
 
 
 def judge(study: Study) -> Verdict:
+    """The intervals are over the splits, or over the seeds of a lone split."""
     splits, sign = study.splits, 1 if study.info.higher_is_better else -1
-    chronological = (study.source or {}).get("time") is not None
+    is_chronological = (study.source or {}).get("time") is not None
+    repeats: Repeats = "seeds" if len(splits) == 1 else "periods" if is_chronological else "splits"
     worst = [_worst_score(split, sign) for split in splits]
 
     def scored(finalists: Sequence[Finalist]) -> np.ndarray:
-        """The mean test score on each split. A run that could not be scored at all counts as the split's worst."""
+        """The test score of each repeat. A run that could not be scored at all counts as the split's worst."""
         scores = np.array([[outcome.test_score for outcome in each.outcomes] for each in finalists])
-        return np.where(np.isfinite(scores), scores, np.transpose([worst])).mean(axis=1)
+        scores = np.where(np.isfinite(scores), scores, np.transpose([worst]))
+        return scores[0] if repeats == "seeds" else scores.mean(axis=1)
 
     def gain(scores: np.ndarray, over: np.ndarray, comparisons: int = 1, unit: np.ndarray | None = None) -> Interval:
+        if repeats == "seeds" and sign < 0 and min(scores.min(), over.min()) > 0:
+            return ratio_interval(scores, over, comparisons)
         scale = abs((over if unit is None else unit).mean()) or 1.0
         differences = sign * (scores - over) / scale + 0.0  # adding 0.0 turns −0.0 into 0.0
-        return paired_interval(differences, comparisons, chronological)
+        return paired_interval(differences, comparisons, repeats)
 
     reference = scored([split.reference for split in splits])
     field = list(zip(*(split.tuned for split in splits), strict=True))
-    order = sorted(range(len(field)), key=lambda at: (_diverged(field[at]) == 1, -sign * scored(field[at]).mean()))
-    best = scored(field[order[0]])
-    behind = [gain(scored(finalists), best, comb(len(field), 2), reference) for finalists in field]
+    scores = {at: scored(finalists) for at, finalists in enumerate(field) if finalists[0].outcomes}
+    order = sorted(scores, key=lambda at: (_diverged(field[at]) == 1, -sign * scores[at].mean()))
+    best = scores[order[0]]
+    behind = {at: gain(scores[at], best, comb(len(scores), 2), reference) for at in scores}
     ranking = tuple(
         Standing(
-            study.candidates[at],
+            candidate := study.candidates[at],
             at,
-            _params(study, study.candidates[at], field[at]),
-            float(scored(field[at]).mean()),
-            gain(scored(field[at]), reference, len(field)),
-            _diverged(field[at]) < 1 and behind[at].high >= 0,
+            _params(study, candidate, typical := typical_point(candidate, [each.point for each in field[at]])),
+            float(scores[at].mean()) if at in scores else nan,
+            gain(scores[at], reference, len(scores)) if at in scores else Interval(nan, nan, nan),
+            is_tied := at in scores and _diverged(field[at]) < 1 and behind[at].high >= 0,
             _diverged(field[at]),
+            not is_tied and sum(each.dropped for each in field[at]) > len(splits) / 2,
+            _params(study, candidate, typical, at),
         )
-        for at in order
+        for at in (*order, *sorted(set(range(len(field))) - set(scores), key=lambda at: _screened(study, at)))
     )
 
     picks, recommendation = [pick(split) for split in splits], None
+    adamw = scored([split.adamw for split in splits if split.adamw]) if splits[0].adamw else None
     if choice := _choose(study, picks):
-        candidate, params, tuned, picked = choice
-        scores = scored(picks)
-        recommendation = Recommendation(candidate, params, float(scores.mean()), gain(scores, reference), tuned, picked)
+        at, point, tuned, picked = choice
+        own, candidate = scored(picks), study.candidates[at]
+        # The seeds that score a lone split's pick also chose it.
+        rivals = len(scores) if repeats == "seeds" else 1
+        gains = gain(own, reference, rivals), None if adamw is None else gain(own, adamw, rivals - 1)
+        params = _params(study, candidate, point, at if tuned else None)
+        recommendation = Recommendation(candidate, params, float(own.mean()), *gains, tuned, picked)
 
-    baselines = {name: np.array([split.baselines[name] for split in splits]) for name in splits[0].baselines}
+    baselines = {
+        name: np.resize([split.baselines[name] for split in splits], len(best)) for name in splits[0].baselines
+    }
     margins = [behind[at] for at in order[1:]] or [ranking[0].gain]
+    # On the scale of ratios, a margin grows with the distance from the best.
+    sizes = [1 - each.estimate if repeats == "seeds" and sign < 0 and each.estimate < 0 else 1 for each in margins]
     return Verdict(
         ranking,
         recommendation,
         float(reference.mean()),
-        {name: float(scores.mean()) for name, scores in baselines.items()},
-        {name: gain(scores, reference, len(baselines)) for name, scores in baselines.items()},
-        {name: gain(scores, best, len(baselines)) for name, scores in baselines.items()},
-        float(np.median([margin.high - margin.estimate for margin in margins])),
+        None if adamw is None else float(adamw.mean()),
+        {name: float(each.mean()) for name, each in baselines.items()},
+        {name: gain(each, reference, len(baselines)) for name, each in baselines.items()},
+        {name: gain(each, best, len(baselines)) for name, each in baselines.items()},
+        float(np.median([(each.high - each.estimate) / size for each, size in zip(margins, sizes, strict=True)])),
     )
 
 
-def _choose(study: Study, picks: Sequence[Finalist]) -> tuple[Candidate, dict[str, Any], bool, int] | None:
+def _choose(study: Study, picks: Sequence[Finalist]) -> tuple[int, Point, bool, int] | None:
     """The robust default if most splits kept it, else the picked optimizer that validates best over all splits."""
     sound = [(each, split) for each, split in zip(picks, study.splits, strict=True) if _diverged([each]) < 1]
     kept = [each for each, split in sound if each is split.robust]
     tuned = [each.label for each, split in sound if each is not split.robust]
-    candidates = {candidate.label: (at, candidate) for at, candidate in enumerate(study.candidates)}
+    places = {candidate.label: at for at, candidate in enumerate(study.candidates)}
     if len(kept) > len(tuned):
-        candidate = candidates[kept[0].label][1]
-        return candidate, _params(study, candidate, kept), False, len(kept)
+        at = places[kept[0].label]
+        return at, typical_point(study.candidates[at], [kept[0].point]), False, len(kept)
     if not tuned:
         return None
-    columns = {label: [split.tuned[candidates[label][0]] for split in study.splits] for label in tuned}
+    columns = {label: [split.tuned[places[label]] for split in study.splits] for label in tuned}
     label = min(columns, key=lambda label: tuple(np.sum([merit(each) for each in columns[label]], axis=0)))
-    return candidates[label][1], _params(study, candidates[label][1], columns[label]), True, tuned.count(label)
+    point = typical_point(study.candidates[places[label]], [each.point for each in columns[label]])
+    return places[label], point, True, tuned.count(label)
+
+
+def _screened(study: Study, at: int) -> tuple[bool, bool, float]:
+    """Orders the candidates that have no final runs: by their best trial, and a full one before a short one."""
+    return min((each.diverged, each.is_short, each.validation_loss) for each in study.splits[0].trials[at])
 
 
 def _worst_score(split: SplitResult, sign: int) -> float:
@@ -134,10 +168,14 @@ def _worst_score(split: SplitResult, sign: int) -> float:
 
 
 def _diverged(finalists: Sequence[Finalist]) -> float:
-    return float(np.mean([outcome.diverged for each in finalists for outcome in each.outcomes]))
+    return float(np.mean([outcome.diverged for each in finalists for outcome in each.outcomes] or 0))
 
 
-def _params(study: Study, candidate: Candidate, finalists: Sequence[Finalist]) -> dict[str, Any]:
-    """The recipe's keyword arguments."""
-    settings = settings_at(candidate.defaults, typical_point(candidate, [each.point for each in finalists]))
-    return with_schedule(settings | ({"clip": study.info.clip} if study.info.clip else {}), study.plan.training.steps)
+def _params(study: Study, candidate: Candidate, point: Point, carried: int | None = None) -> dict[str, Any]:
+    """The recipe's keyword arguments. With a place in the field, they are those for the real size and length."""
+    steps = candidate.steps or study.plan.training.steps
+    if carried is not None and study.extrapolation:
+        point, steps = study.extrapolation.points[carried], steps and round(steps * study.extrapolation.longer)
+    given = tuple((key, value) for key, value in candidate.given.items() if key != TIMESCALE)
+    settings = settings_at(candidate.defaults, point + given)
+    return with_schedule(settings | ({"clip": study.info.clip} if study.info.clip else {}), steps)

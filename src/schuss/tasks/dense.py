@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,16 @@ from schuss.engines.compiled.sparse import share_of_time
 from schuss.engines.networks import Dense, Layers
 from schuss.engines.third_party import ThirdParty
 from schuss.engines.training import Pace, Trained, Training
-from schuss.tasks.info import Cost, TaskInfo
+from schuss.tasks.info import Cost, TaskInfo, Weights, tallied
 from schuss.tasks.metrics import METRICS, is_constant, selection_losses
 from schuss.tasks.outcomes import failed, final_outcome, finite_or, trial_outcome
-from schuss.tasks.protocol import Comparable
+from schuss.tasks.protocol import Comparable, Pilot
 from schuss.tasks.runs import Outcome, Run
 from schuss.tasks.seeds import derive_seed
 from schuss.user_code.tracebacks import FAILURES, described
 
 _CELLS_KEPT = 20_000_000  # splits of smaller tables are encoded once; of larger ones, two are held at a time
+_TIMED_SECONDS = 0.05  # of a pilot's run, as judged from sizes
 _MANY_INPUTS = 256  # with fewer, leaving out the zeros saves too little to plan for
 
 
@@ -60,6 +63,18 @@ class DenseWorkload(Comparable):
             return {"constant": self._score(data, _outputs(data, None, data.test))}
         outputs = baseline_outputs(data, derive_seed(self.seed, "baselines", split))
         return {name: self._score(data, values) for name, values in outputs.items()}
+
+    def pilot(self, runs: Sequence[Run], device: str = "cpu") -> Pilot:
+        """Each optimizer's run is timed until it stops, or else for some of its steps."""
+        training, seconds = runs[0].training, {}
+        pace = self.pace(training)
+        most = min(pace.steps, max(1, int(_TIMED_SECONDS / self.cost.step_seconds(pace.batch_size))))
+        timed = replace(training, steps=most) if training.steps else replace(training, max_steps=most)
+        for rule in dict.fromkeys(run.rule for run in runs):
+            outcome = self._run_one(Run(rule, (), 0, 0, False, timed))
+            steps = training.steps or (outcome.steps if outcome.steps < most else max(most, pace.expected_steps))
+            seconds[rule] = outcome.seconds * steps / max(outcome.steps, 1)
+        return Pilot(0.0, [seconds[run.rule] for run in runs], self.info, 0)
 
     def cancel(self) -> None:
         self._cancellation.cancel()
@@ -111,6 +126,13 @@ def _outputs(data: Encoded, layers: Layers | None, part: Part) -> np.ndarray:
     if layers is None:
         return np.tile(constant_outputs(data), (len(part.y), 1))
     return finite_or(constant_outputs(data), compiled.predict(layers, part.x))
+
+
+def dense_weights(data: Encoded, network: Dense) -> tuple[Weights, ...]:
+    widths = [data.train.x.shape[1], *network.hidden, data.outputs]
+    matrices = [((b, a), at < len(network.hidden)) for at, (a, b) in enumerate(pairwise(widths))]
+    vectors = [((width,), False) for width in (*widths[1:], *network.hidden[: network.batch_norms] * 2)]
+    return tallied((shape, is_hidden, "float32") for shape, is_hidden in [*matrices, *vectors])
 
 
 def dense_cost(data: Encoded, network: Dense, batch_size: int) -> Cost:

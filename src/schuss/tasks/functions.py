@@ -14,14 +14,14 @@ from torch import Tensor, nn
 from schuss.engines.pytorch.devices import isolated
 from schuss.engines.pytorch.objective import claim
 from schuss.engines.pytorch.single import optimizer_for
-from schuss.engines.pytorch.sizes import Sizes
+from schuss.engines.pytorch.sizes import Sizes, trained_shapes
 from schuss.engines.training import COLUMNS, STEP, TRAINING_LOSS, VALIDATION_LOSS, Curves, Pace, Training
 from schuss.errors import InputError
 from schuss.optim.recipes import weights_of
 from schuss.rules.catalogue import find
 from schuss.rules.rule import Rule
 from schuss.tasks import pilots
-from schuss.tasks.info import Cost, TaskInfo
+from schuss.tasks.info import Cost, TaskInfo, tallied
 from schuss.tasks.outcomes import unscored
 from schuss.tasks.protocol import REVISION, Comparable, Pilot
 from schuss.tasks.runs import SCHEDULE_SPACE, Outcome, Run
@@ -49,7 +49,7 @@ class RunContext:
         self._optimizers: list[Any] = []
         self._model: Any = None
         self._points: list[tuple[int, Any, Any]] = []
-        self._grouped = self._scheduled = self._read_steps = False
+        self._grouped = self._scheduled = self._read_steps = self._read_size = False
         self._taken = 0
 
     @property
@@ -59,6 +59,12 @@ class RunContext:
             raise InputError("the function reads run.steps, so the comparison needs their number; give --steps")
         self._read_steps = True
         return self._run.training.steps
+
+    @property
+    def size(self) -> Any:
+        """The model's size, in a comparison with `sizes`; else None."""
+        self._read_size = True
+        return self._run.size
 
     def optimizer(self, model: Any, *, groups: Any = None, schedule: bool = True) -> Any:
         """Build this run's optimizer.
@@ -98,9 +104,11 @@ class FunctionWorkload(Comparable):
     def __init__(self, function: Callable[[RunContext], Any], name: str, seed: int, steps: int | None, source: str):
         self.function, self.settings = function, torch_settings()
         self.fingerprint = Fingerprint(REVISION, torch.__version__, seed, source, function, self.settings)
-        self.cost = Cost(steps or 1, 0, 0, 0, 0, False, fixed_batch=True, shortens=bool(steps), is_known=False)
+        self.cost = Cost(steps or 1, 0, 0, 0, 0, False, fixed_batch=True, shortens=bool(steps))
         words = ("loss", "loss", False, True, self.fingerprint.digest)
-        self.info = TaskInfo(name, "loss", "custom", 0, (), {}, (), "the function's own", None, *words)
+        self.info = TaskInfo(
+            name, "loss", "custom", 0, (), {}, (), "the function's own", None, *words, is_function=True
+        )
 
     def pace(self, training: Training) -> Pace:
         return Pace(0, 0, training.steps or 0, max(1, training.steps or 0))
@@ -141,16 +149,27 @@ class FunctionWorkload(Comparable):
     def pilot(self, runs: Sequence[Run], device: str = "cpu") -> Pilot:
         """Start a real run with a schedule, so that a clash with the function's own scheduler shows at once."""
         longest = max((run.training for run in runs), key=lambda training: training.steps or 0)
-        run = Run(find("adam"), tuple((key, span.low) for key, span in SCHEDULE_SPACE.items()), 0, 0, False, longest)
+        run = Run(
+            find("adam"),
+            tuple((key, span.low) for key, span in SCHEDULE_SPACE.items()),
+            0,
+            0,
+            False,
+            longest,
+            runs[0].size,
+        )
         with blaming("the function"):
             timing = self._timed(run, device, warm_up=True)
             timing = timing if timing.is_done else self._timed(run, device, warm_up=False)
             context = timing.context
             if longest.steps and not context._read_steps:
                 raise InputError("the function never reads run.steps; train for that many steps, or leave out --steps")
+            if run.size is not None and not context._read_size:
+                raise InputError("the function never reads run.size; build a model of that size, or leave out --sizes")
             weights = [weight for weight in weights_of(context._optimizers[0]) if weight.requires_grad]
             is_module = isinstance(context._model, nn.Module)
-            update = pilots.update_timer(context._model if is_module else nn.ParameterList(weights))
+            module = context._model if is_module else nn.ParameterList(weights)
+            update = pilots.update_timer(module)
             setup, step = timing.seconds()
             seconds = [
                 setup
@@ -160,6 +179,7 @@ class FunctionWorkload(Comparable):
         sizes, kind = Sizes(sum(map(torch.numel, weights))), type(context._model).__name__ if is_module else "model"
         model = f"a {kind} with {sizes.weights:,} trained weights"
         info = replace(self.info, model=model, grouped=context._grouped, scheduled=context._scheduled)
+        info = replace(info, weights=tallied(trained_shapes(module)))
         return Pilot(timing.probe, seconds, info, 2 * sizes.run_bytes(0))
 
     def _timed(self, run: Run, device: str, warm_up: bool) -> "_Timing":

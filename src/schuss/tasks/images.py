@@ -10,7 +10,7 @@ from schuss.data.images.files import load_images
 from schuss.data.images.pixels import Pixels
 from schuss.engines.networks import Dense
 from schuss.errors import require
-from schuss.tasks.dense import DenseWorkload, dense_cost
+from schuss.tasks.dense import DenseWorkload, dense_cost, dense_weights
 from schuss.tasks.image_catalogue import BATCH_SIZE, IMAGE_TASKS
 from schuss.tasks.info import TaskInfo
 from schuss.tasks.metrics import metric_for
@@ -56,6 +56,7 @@ def image_workload(
         higher_is_better=scoring.higher_is_better,
         fixed_test=True,
         digest=Fingerprint(REVISION, images.digest, asdict(model), scoring.name, seed, *protocol).digest,
+        weights=dense_weights(data, model),
     )
     return DenseWorkload(info, dense_cost(data, model, BATCH_SIZE), encode_split, model, seed, schedule)
 

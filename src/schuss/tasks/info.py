@@ -1,7 +1,25 @@
 """A task as plain data: what it is, and what a step of it costs."""
 
+import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
+
+
+class Weights(NamedTuple):
+    """Some trained tensors that are alike."""
+
+    shape: tuple[int, ...]
+    is_hidden: bool
+    """Whether Muon takes them as matrices."""
+    dtype: str
+    tensors: int
+
+
+def tallied(tensors: Iterable[tuple[tuple[int, ...], bool, str]]) -> tuple[Weights, ...]:
+    return tuple(Weights(*kind, count) for kind, count in Counter(tensors).items())
 
 
 @dataclass(frozen=True)
@@ -37,6 +55,16 @@ class TaskInfo:
     """Whether the task has parameter groups of its own."""
     scheduled: bool = False
     """Whether it has a schedule of its own."""
+    is_function: bool = False
+    """Whether the user's own code does the training."""
+    weights: tuple[Weights, ...] = ()
+
+    @property
+    def width(self) -> float:
+        """The inputs of a typical hidden weight's neuron; 1 if there are none."""
+        hidden = [each for each in self.weights if each.is_hidden]
+        shares = [each.tensors * math.prod(each.shape) for each in hidden]
+        return math.exp(fmean([math.log(math.prod(each.shape[1:])) for each in hidden], shares)) if hidden else 1.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +73,7 @@ class Cost:
 
     training_rows: int
     weights: int
+    """0 for a user's function, which does not show its sizes."""
     flops_per_row: int
     """Forward and backward."""
     operations: int
@@ -56,8 +85,6 @@ class Cost:
     """Whether the batch size is the user's, which a plan must keep."""
     shortens: bool = True
     """Whether a shorter run is still a whole one, with all of its schedule."""
-    is_known: bool = True
-    """A user's function does not show its sizes."""
 
     def step_seconds(self, batch_size: int) -> float:
         """Roughly, on one core. The constants are fixed, so that a plan is the same on every machine."""

@@ -1,7 +1,7 @@
 """From a source and a user's options to the workload that suits them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +13,13 @@ from schuss.engines.networks import Dense
 from schuss.engines.training import Training
 from schuss.errors import InputError, require, suggestion
 from schuss.options import network as checked_network
-from schuss.tasks.dense import DenseWorkload, dense_cost
+from schuss.tasks.dense import DenseWorkload, dense_cost, dense_weights
 from schuss.tasks.image_catalogue import IMAGE_TASKS
 from schuss.tasks.images import asks_for_gpu, image_workload
 from schuss.tasks.info import TaskInfo
 from schuss.tasks.metrics import metric_for
 from schuss.tasks.protocol import Comparable, table_revision
+from schuss.tasks.sized import SizedWorkload
 from schuss.tasks.task import Task, require_call
 from schuss.user_code.files import REFERENCE, run_file
 from schuss.user_code.fingerprints import Fingerprint
@@ -36,6 +37,7 @@ def workload_for(
     steps: int | None = None,
     batch_size: int | None = None,
     split_by: str | None = None,
+    sizes: Sequence[float] = (),
     **reading: Any,
 ) -> Comparable:
     """Return the workload for a table, a `Task`, a training function, "file.py:name", or one of `IMAGE_TASKS`.
@@ -49,6 +51,7 @@ def workload_for(
         steps: The length of a run, if that is fixed.
         batch_size: The user's wish, which a `Task`'s data must allow.
         split_by: "random" or "blocks", for a `Task`.
+        sizes: The arguments of a `Task`'s `model`, in rising order.
         **reading: The options of `load_table`. Those that are None or empty count as not given.
 
     Raises:
@@ -63,8 +66,8 @@ def workload_for(
         require("torch", "a Task or a function")
         path = Path(script[1]).expanduser() if script else None
         task = _load_task(path, script[2] or "") if script and path else source
-        return _own_workload(task, Path(text).name, path, metric, seed, steps, batch_size, split_by)
-    _refuse(text or "a table", "a Task", {"split_by": split_by})
+        return _own_workload(task, Path(text).name, path, metric, seed, steps, batch_size, split_by, sizes)
+    _refuse(text or "a table", "a Task", {"split_by": split_by, "sizes": sizes})
     if text in IMAGE_TASKS and not Path(text).is_file():
         _refuse(text, "tables", reading)
         model = IMAGE_TASKS[text].model
@@ -86,13 +89,30 @@ def is_own_code(source: Any) -> bool:
 
 
 def _own_workload(
-    task: Any, name: str, path: Path | None, metric: str | None, seed: int, steps: Any, batch_size: Any, split_by: Any
+    task: Any,
+    name: str,
+    path: Path | None,
+    metric: str | None,
+    seed: int,
+    steps: Any,
+    batch_size: Any,
+    split_by: Any,
+    sizes: Sequence[float],
 ) -> Comparable:
     source = source_digest(path.read_bytes()) if path else ""
     if isinstance(task, Task):
         from schuss.tasks.modules import module_workload
 
-        return module_workload(task, name or "the task", metric, seed, steps, batch_size, split_by, source)
+        def workload(model: Any) -> Comparable:
+            return module_workload(
+                replace(task, model=model), name or "the task", metric, seed, steps, batch_size, split_by, source
+            )
+
+        if not sizes:
+            require_call("without --sizes, model", task.model, 0, "a function without arguments")
+            return workload(task.model)
+        require_call("with --sizes, model", task.model, 1, "a function of the size, as in lambda width: GPT(width)")
+        return SizedWorkload({size: workload(partial(task.model, size)) for size in sizes})
     from schuss.tasks.functions import FunctionWorkload
 
     _refuse("a function", "a Task", {"metric": metric, "batch_size": batch_size, "split_by": split_by})
@@ -157,5 +177,6 @@ def _table_workload(
         higher_is_better=scoring.higher_is_better,
         fixed_test=False,
         digest=Fingerprint(revision, table.digest, asdict(network), scoring.name, seed).digest,
+        weights=dense_weights(data, network),
     )
     return DenseWorkload(info, dense_cost(data, network, Training.batch_size), encode_split, network, seed)

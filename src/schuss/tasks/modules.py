@@ -18,13 +18,13 @@ from schuss.engines.pytorch.graphs import can_replay
 from schuss.engines.pytorch.objective import ModelSpec, Objective
 from schuss.engines.pytorch.pretrained import is_pretrained
 from schuss.engines.pytorch.single import Single
-from schuss.engines.pytorch.sizes import LARGE, Sizes, can_stack
+from schuss.engines.pytorch.sizes import LARGE, Sizes, can_stack, trained_shapes
 from schuss.engines.pytorch.stack import Stack
 from schuss.engines.training import Pace, Trained, Training
 from schuss.errors import InputError
 from schuss.rules.rule import Rule
 from schuss.tasks import inspection, pilots
-from schuss.tasks.info import Cost, TaskInfo
+from schuss.tasks.info import Cost, TaskInfo, tallied
 from schuss.tasks.outcomes import failed, final_outcome, trial_outcome, unscored
 from schuss.tasks.protocol import REVISION, Comparable, Device, Pilot
 from schuss.tasks.runs import Outcome, Run
@@ -296,6 +296,7 @@ def module_workload(
         clip=spec.clip,
         grouped=bool(task.groups),
         scheduled=bool(task.schedule),
+        weights=tallied(trained_shapes(objective.model)),
     )
     workload = ModuleWorkload(spec, data, scoring, sizes, info, cost, seed, settings, fingerprint)
     if isinstance(train, Rows) and not task.step and not (sizes.stack_size(1, "cpu") > 1 and workload.can_stack("cpu")):

@@ -85,5 +85,5 @@ class Comparable(Workload):
         return {}
 
     def pilot(self, runs: Sequence[Run], device: str = "cpu") -> Pilot:
-        """Time the task. Only a workload that uses PyTorch is asked."""
+        """Time the task."""
         raise NotImplementedError

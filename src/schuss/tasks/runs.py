@@ -11,7 +11,7 @@ from schuss.rules.rule import Rule
 from schuss.rules.schedule import Schedule
 from schuss.rules.spaces import Point, Range, settings_at
 
-SCHEDULE_SPACE = {"schedule.warmup": Range(0.02, 0.2), "schedule.decay": Range(0.4, 1.0, "linear")}
+SCHEDULE_SPACE = {"schedule.warmup": Range(0.01, 0.4), "schedule.decay": Range(0.1, 1.0, "linear")}
 """What is searched in runs of a fixed length, besides an optimizer's own settings."""
 
 
@@ -26,6 +26,8 @@ class Run:
     final: bool
     """Only final runs see the test rows."""
     training: Training = field(default_factory=Training)
+    size: float | None = None
+    """Of the model, in a study with `sizes`."""
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ class Task:
     """A PyTorch model to compare optimizers on.
 
     Args:
-        model: A function that returns a new `nn.Module` each time. Schuss seeds it.
+        model: A function that returns a new `nn.Module` each time. Schuss seeds it. Under `sizes`, it is given one.
         loss: `loss(outputs, targets)` returns the mean over a batch. A tuple's last part is the target, and the
             others are the model's arguments. A dict's target has the key "labels", "label", "targets", "target" or
             "y", and the others are keyword arguments.
@@ -39,7 +39,7 @@ class Task:
             that is judged from the weights.
     """
 
-    model: Callable[[], Any]
+    model: Callable[..., Any]
     loss: Callable[[Any, Any], Any] | None = None
     train: Any = None
     test: Any = None
@@ -58,7 +58,8 @@ class Task:
         if hasattr(self.model, "forward") and not isinstance(self.model, type):
             name = type(self.model).__name__
             raise InputError(f"model is a {name}, but every run needs a new one; pass model=lambda: {name}(...)")
-        require_call("model", self.model, 0, "a function without arguments that returns a new nn.Module")
+        if not (_takes(self.model, 0) or _takes(self.model, 1)):
+            raise InputError("model must be a function that returns a new nn.Module: without arguments, or of a size")
         if (self.loss is None) == (self.step is None):
             raise InputError("give Task one of loss=, a function of (outputs, targets), and step=, of (model, batch)")
         if isinstance(self.loss, type):
@@ -99,9 +100,15 @@ class Task:
 
 
 def require_call(name: str, function: Any, arguments: int, words: str) -> None:
+    if not _takes(function, arguments):
+        raise InputError(f"{name} must be {words}")
+
+
+def _takes(function: Any, arguments: int) -> bool:
     try:
         inspect.signature(function).bind(*range(arguments))
     except TypeError:
-        raise InputError(f"{name} must be {words}") from None
+        return False
     except ValueError:  # a built-in function, which has no signature
         pass
+    return True

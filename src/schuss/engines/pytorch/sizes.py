@@ -16,6 +16,7 @@ from schuss.engines.pytorch.devices import CPU, reseed
 from schuss.engines.pytorch.objective import Objective
 from schuss.engines.pytorch.single import Single
 from schuss.engines.pytorch.stack import Stack
+from schuss.optim.routing import routes
 from schuss.rules.catalogue import find
 
 LARGE = 10_000_000
@@ -52,6 +53,15 @@ class Sizes:
             return max(1, min(_LARGEST_STACK, memory // 2 // self.run_bytes(batch_size)))
         small = self.weights <= _CPU_STACK_WEIGHTS and self.flops_per_row * batch_size <= _CPU_STACK_FLOPS
         return _CPU_STACK if small and kind == "cpu" else 1
+
+
+def trained_shapes(model: nn.Module) -> Iterator[tuple[tuple[int, ...], bool, str]]:
+    """Each trained tensor's shape, whether it is a hidden matrix, and its dtype. A stack counts as its matrices."""
+    for weight, route in routes(model).items():
+        if weight.requires_grad and weight.numel():
+            is_stack, dtype = route == "stacked", str(weight.dtype.to_real()).removeprefix("torch.")
+            shape = (*weight.shape[is_stack:], *[2] * weight.is_complex())
+            yield from [(shape, bool(route), dtype)] * (len(weight) if is_stack else 1)
 
 
 class _Counter(TorchDispatchMode):

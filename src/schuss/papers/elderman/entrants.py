@@ -67,6 +67,8 @@ def choice_of(optimizers: Any) -> Choice:
     for entry in entries:
         if not isinstance(entry.rule, Rule):
             raise InputError(f"{entry.label} is a PyTorch class, but the experiments take rules; see schuss.rule")
+        if entry.given:
+            raise InputError(f"{entry.label} is a schuss.search, but the experiments search as the thesis did")
         digest_of(entry.rule)  # a rule that cannot be compiled fails before anything is written
     labels = [*["thesis"] * own_set, *(entry.label for entry in entries)] if entries else []
     return Choice(own_set, entries, optimizers if isinstance(optimizers, str) else ",".join(labels))

@@ -1,0 +1,93 @@
+"""What other tasks have shown about good recipes. `tools/learn_priors.py` writes priors.json from a survey of them.
+
+Settings are given by their `Range.coordinate`, and losses as the logarithm of their excess over a floor.
+"""
+
+from functools import cache
+from importlib import resources
+from typing import Any, Literal
+
+import msgspec
+
+from schuss.rules.rule import OTHER_RATE
+
+WIDTH, STEPS = 64, 500
+"""The model and the run for which the centres hold."""
+
+Regime = Literal["fixed length", "early stopping"]
+
+
+class SettingPrior(msgspec.Struct, frozen=True):
+    centre: float
+    """Its best value, for an optimizer that has no centre of its own."""
+    drift: float
+    """How the centre moves when a run is ten times as long."""
+    below: float
+    above: float
+    """The loss's curvature on each side of the centre."""
+    scales: tuple[float, ...]
+    """Its length scale in each term of the covariance."""
+
+
+class OptimizerPrior(msgspec.Struct, frozen=True):
+    excess: float
+    """At its centre."""
+    centres: dict[str, float]
+    place: tuple[float, ...]
+    """Optimizers that do well on the same tasks lie close together."""
+
+
+class Term(msgspec.Struct, frozen=True):
+    """One of the Gaussian kernels whose sum is the covariance."""
+
+    variance: float
+    short_scale: float
+    """The length scale between a short run and a full one."""
+    place_scale: float
+    is_own: bool
+    """Whether each candidate has it for itself."""
+
+
+class Prior(msgspec.Struct, frozen=True):
+    settings: dict[str, SettingPrior]
+    optimizers: dict[str, OptimizerPrior]
+    terms: tuple[Term, ...]
+    noise: float
+    """A variance."""
+    gap: tuple[float, float]
+    """The mean and the standard deviation of the logarithm of the best loss's excess."""
+
+    def setting(self, key: str) -> SettingPrior:
+        """A setting that no survey has seen is taken to be as smooth as the rate, with no known best value."""
+        return self.settings.get(column_of(key)) or SettingPrior(0.0, 0.0, 0.0, 0.0, self.settings["lr"].scales)
+
+
+@cache
+def prior_for(regime: Regime) -> Prior:
+    text = resources.files(__package__).joinpath("priors.json").read_bytes()
+    return msgspec.json.decode(text, type=dict[Regime, Prior])[regime]
+
+
+def column_of(key: str) -> str:
+    """Settings that do the same job share what is learnt about them."""
+    return "betas[0]" if key == "momentum" else key
+
+
+def excess_at(offsets: Any, least: Any, below: Any, above: Any) -> Any:
+    """The excess that is expected of recipes, given their settings' offsets from the centre as [recipes, settings]."""
+    return least + (((offsets < 0) * below + (offsets > 0) * above) * offsets**2).sum(-1)
+
+
+def width_exponent(optimizer: str, key: str) -> float:
+    """The power of a model's width that the best value of a rate follows.
+
+    An update whose elements keep their size needs a rate of 1 / width (Yang et al. 2022). Muon scales its own for
+    width, and NorMuon's, which matches AdamW's size, grows with the root of the width (Qiu et al. 2025).
+    """
+    if key == OTHER_RATE:
+        return -0.5
+    exponents = {"muon": 0.0, "normuon": -0.5, **dict.fromkeys(_SCALE_FREE, 0.0)}
+    return exponents.get(optimizer, -1.0) if key == "lr" else 0.0
+
+
+_SCALE_FREE = ("sgd", "momentum", "nesterov", "handbrake", "adadelta", "prodigy", "adafactor", "lamb", "lbfgs")
