@@ -65,6 +65,7 @@ class Model(torch.nn.Module):
             torch.tensor([spans[key].coordinate(spans[key].at(at)) for key in self.columns]) for at in (0, 0.5, 1)
         )
         self.ranges, self.leeway = high - low, torch.tensor([OWN_CENTRES.get(key, 0.2) for key in self.columns])
+        self.is_rate = torch.tensor([key in priors.RATES for key in self.columns])
         self.tasks = [self.tensors(runs) for runs in tasks.values()]
         optimizers, settings, terms = len(self.names), len(self.columns), len(IS_OWN)
         # Each has a normal prior around 0, with this standard deviation.
@@ -73,6 +74,7 @@ class Model(torch.nn.Module):
             "curvature": ((2, settings), 1.5), "excess": ((optimizers,), 1.0), "place": ((optimizers, 2), 1.0),
             "scales": ((terms, settings), 1.0), "variance": ((terms,), 1.0), "short": ((terms,), 1.0),
             "apart": ((terms,), 1.0), "noise": ((), 1.5), "gap": ((len(tasks),), 0.7),
+            "shift": ((len(tasks),), 0.3),
         }  # fmt: skip
         self.free = torch.nn.ParameterDict(
             {name: torch.randn(shape) / 30 for name, (shape, _) in self.deviations.items()}
@@ -114,9 +116,8 @@ class Model(torch.nn.Module):
         rows = torch.multinomial(1.2 - regret.argsort().argsort() / len(regret), min(ROWS, len(regret)))
         which, coordinates, longer, is_short, regret = (each[rows] for each in self.tasks[task])
         now = self.values()
-        offsets = (
-            coordinates.nan_to_num() - now["centres"][which] - now["drift"] * longer[:, None]
-        ) * coordinates.isfinite()
+        offsets = coordinates.nan_to_num() - now["centres"][which] - now["drift"] * longer[:, None]
+        offsets = (offsets - self.free["shift"][task] * self.is_rate) * coordinates.isfinite()
         gap = now["gaps"][task].exp()
         regret = torch.minimum(regret, WORST * gap.detach())
         residual = (regret / gap).log1p() - excess_at(offsets, now["excess"][which], *now["curvature"]).log()
@@ -139,7 +140,7 @@ class Model(torch.nn.Module):
 
     def fit(self):
         """First the mean alone, since the covariance could else explain what all tasks share."""
-        mean = ("centre", "own", "drift", "curvature", "excess", "gap")
+        mean = ("centre", "own", "drift", "curvature", "excess", "gap", "shift")
         for names, terms in (((*mean, "noise"), ()), (set(self.free) - set(mean), IS_OWN)):
             optimizer = torch.optim.Adam([self.free[name] for name in sorted(names)], 0.05)
             schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
@@ -168,9 +169,8 @@ class Model(torch.nn.Module):
             for at, name in enumerate(self.names)
         }
         terms = tuple(map(Term, now["variance"], now["short"], now["apart"], IS_OWN))
-        return Prior(
-            settings, optimizers, terms, now["noise"], (now["gaps"].mean().round(3), now["gaps"].std().round(3))
-        )
+        gap = now["gaps"].mean().round(3), now["gaps"].std().round(3)
+        return Prior(settings, optimizers, terms, now["noise"], gap, round(self.free["shift"].std().item(), 3))
 
 
 def main(folder=ROOT / "results" / "survey"):

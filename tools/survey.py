@@ -1,6 +1,6 @@
 """Try many recipes on the models of survey_tasks.py. tools/learn_priors.py learns the search's priors from them.
 
-    python tools/survey.py FOLDER TASK [DEVICE] [ROUNDS] [POINTS] [SECONDS]
+    python tools/survey.py FOLDER TASK [DEVICE] [ROUNDS] [POINTS] [SECONDS] [OPTIMIZER,...]
 
 Each round tries so many points for each optimizer: first all over its space, and then around its best ones. Half of
 them also run at a quarter of the length. A survey goes on from the rounds that its file holds.
@@ -102,7 +102,7 @@ def losses_of(name, tried, workload, steps, device):
     return [np.mean([losses[run] for run in each]) for each in runs]
 
 
-def survey(folder, task, device="cpu", rounds=4, points=32, seconds=1e9):
+def survey(folder, task, device="cpu", rounds=4, points=32, seconds=1e9, optimizers=""):
     until, path = time.time() + float(seconds), Path(folder, f"{Path(task).stem}.csv")
     if task in TABLES:
         source = data_folder() / "tables" / task if "." in task else task
@@ -114,7 +114,7 @@ def survey(folder, task, device="cpu", rounds=4, points=32, seconds=1e9):
         path.write_text(",".join(COLUMNS) + "\n")
     for round in range(int(rounds)):
         rows = list(csv.DictReader(path.read_text().splitlines()))
-        for name in OPTIMIZERS + ON_TABLES_TOO * (not steps):
+        for name in optimizers.split(",") if optimizers else OPTIMIZERS + ON_TABLES_TOO * (not steps):
             own = [row for row in rows if row["optimizer"] == name and int(row["steps"]) == steps]
             if time.time() > until or any(int(row["round"]) == round for row in own):
                 continue

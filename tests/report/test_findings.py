@@ -1,14 +1,12 @@
 """Diagnoses, and what the trials and curves say."""
 
-from itertools import combinations
-
 import numpy as np
 import pytest
 from sklearn.datasets import make_classification
 
 import schuss
 from schuss.engines.training import Curves
-from schuss.report.tuning import expected_best, tunings
+from schuss.report.tuning import tunings
 from schuss.study.profiles import profile
 from schuss.tasks.runs import Outcome
 
@@ -67,14 +65,6 @@ def test_a_better_baseline_is_named(y, winner):
     result = schuss.compare((X, y), optimizers="adam", trials=1, epochs=20)
     assert "so use that" in next(d["text"] for d in result.to_dict()["diagnoses"] if d["kind"] == f"beaten by {winner}")
     assert "beats every network here" in result.to_dict()["recommendation"]["why"]
-
-
-@pytest.mark.parametrize("budget", [1, 2, 5, 7])
-def test_the_expected_best_is_the_mean_over_all_choices(budget):
-    losses = RANDOM.random(7)
-    assert expected_best(losses[None], budget)[0] == pytest.approx(
-        np.mean([min(c) for c in combinations(losses, budget)])
-    )
 
 
 def test_the_safe_rates_end_below_the_stability_limit():

@@ -1,11 +1,13 @@
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import schuss
-from schuss.study.budget import Options, Plan, expected_seconds, plan_for
+from schuss.engines.training import Training
+from schuss.study.budget import Options, Plan, budget_for, expected_seconds, plan_for, timed_seconds
 from schuss.tasks.dense import DenseWorkload
 from schuss.tasks.info import Cost
 
@@ -21,43 +23,115 @@ COSTS = st.builds(
 )
 
 
+@pytest.fixture
+def runs(monkeypatch):
+    seen, train = [], DenseWorkload.train
+    monkeypatch.setattr(DenseWorkload, "train", lambda self, group, _: seen.extend(group) or train(self, group))
+    return seen
+
+
 def test_a_small_table_gets_the_full_protocol():
-    assert plan_for(Options(), table(535)) == Plan()
+    assert plan_for(Options(), table(535), False) == Plan(None, 10, 3, budget=400)
 
 
-@pytest.mark.parametrize(("rows", "minutes"), [(12_000, 5), (60_000, 5), (600_000, 10), (6_000_000, 10)])
+@pytest.mark.parametrize(("rows", "minutes"), [(60_000, 5), (600_000, 10), (6_000_000, 10)])
 def test_larger_tables_fit_their_time(rows, minutes):
-    plan = plan_for(Options(), table(rows))
-    assert 30 * minutes < expected_seconds(plan, table(rows), 14, 2) <= 60 * minutes
+    plan = plan_for(Options(), table(rows), False)
+    assert 20 * minutes < expected_seconds(plan, table(rows), 8, 2) <= 60 * minutes
 
 
 @settings(derandomize=True, database=None)
 @given(COSTS)
-def test_splits_are_cut_last_and_never_below_five(cost):
-    plan = plan_for(Options(), cost)
-    assert plan.splits >= 5
-    assert plan.trials == 12
-    assert plan.splits == 10 or (plan.seeds == 1 and plan.race_steps)
-    assert plan_for(Options(minutes=math.inf), cost) == Plan(
-        training=plan_for(Options(minutes=math.inf), cost).training
+def test_a_network_s_splits_are_cut_last_and_never_below_five(cost):
+    plan = plan_for(Options(), cost, False)
+    assert plan.splits == 10 or (plan.splits >= 5 and plan.seeds == 1)
+    whole = Plan(None, 10, 3, training=Training(batch_size=cost.batch_size), budget=400)
+    assert plan_for(Options(minutes=math.inf), cost, False) == whole
+
+
+@settings(derandomize=True, database=None)
+@given(COSTS, st.sampled_from([None, 5]), st.sampled_from([None, 0.01]))
+def test_the_runs_of_the_user_s_model_are_never_changed(cost, trials, minutes):
+    plan = plan_for(Options(trials, minutes=minutes), cost, True)
+    assert plan.training == Training(batch_size=cost.batch_size)
+    assert trials or (16 <= plan.budget <= 50 and plan.finals(9) < 20)
+
+
+@settings(derandomize=True, database=None)
+@given(COSTS, st.booleans())
+def test_what_the_user_asks_for_is_kept(cost, is_own):
+    options = Options(trials=7, splits=11, seeds=4, epochs=9, batch_size=5)
+    assert plan_for(options, cost, is_own) == Plan(7, 11, 4, training=Training(9, 5))
+    plan = plan_for(replace(options, trials=None, budget=333), cost, is_own)
+    assert (plan.budget, plan.splits, plan.seeds, plan.training) == (333, 11, 4, Training(9, 5))
+
+
+def test_the_budget_for_a_time_is_the_largest_that_fits():
+    plan, seconds = Plan(None, 1, 4, finalists=3), [2, 2.5, 3, 3.5, 5, 5.5, 1, 1.5]
+    budget = budget_for(plan, seconds, 2, 3)
+    assert (
+        timed_seconds(replace(plan, budget=budget), seconds, 2)
+        <= 180
+        < timed_seconds(replace(plan, budget=budget + 1), seconds, 2)
     )
 
 
-@settings(derandomize=True, database=None)
-@given(COSTS)
-def test_what_the_user_asks_for_is_kept(cost):
-    plan = plan_for(Options(trials=7, splits=11, seeds=4, epochs=9, batch_size=5), cost)
-    assert (plan.trials, plan.splits, plan.seeds) == (7, 11, 4)
-    assert (plan.training.epochs, plan.training.batch_size, plan.training.max_steps) == (9, 5, None)
+def test_a_larger_budget_reuses_every_trial_and_the_jobs_change_nothing(runs, tmp_path):
+    options = {"optimizers": "sgd,muon", "steps": 100, "splits": 2, "seeds": 1, "hidden": 8}
+    schuss.compare("diabetes", budget=20, out=tmp_path / "a", **options)
+    smaller = [run for run in runs if not run.final]
+    assert 18 <= sum(run.training.steps for run in smaller) / 100 <= 20
+    assert {(run.rule.name, run.training.steps) for run in runs if run.final} == {
+        (name, 100) for name in ("sgd", "muon", "adam", "adamw")
+    }
+    runs.clear()
+    grown = schuss.compare("diabetes", budget=32, out=tmp_path / "a", **options).to_dict()
+    assert [run.training.steps for run in runs if not run.final] == [100] * 12
+    assert schuss.compare("diabetes", budget=32, out=tmp_path / "b", jobs=1, **options).to_dict() == grown
+    assert {line["optimizer"] for line in grown["ranking"]} == {"sgd", "muon"}
+    gain = grown["recommendation"]["gain_over_adamw"][1]
+    assert gain == pytest.approx(1 - grown["recommendation"]["score"] / grown["tuned_adamw"])
 
 
-def test_a_race_reruns_the_best_quarter_of_the_trials_in_full(monkeypatch):
-    seen, run = [], DenseWorkload.train
-    monkeypatch.setattr(DenseWorkload, "train", lambda self, group, _: seen.extend(group) or run(self, group))
-    study = schuss.compare("diabetes", optimizers="sgd", splits=2, epochs=40, minutes=1e-9).study
-    first = [each for each in seen if each.split == 0 and not each.final]
-    short, full = ([each.point for each in first if each.training.max_steps == cap] for cap in (90, None))
-    best = sorted(study.splits[0].trials[0], key=lambda trial: (trial.diverged, trial.validation_loss))[:3]
-    assert len(short) == 12
-    assert set(full) == {trial.point for trial in best}
-    assert study.splits[0].tuned[0].point in full
+def test_trials_give_every_optimizer_the_same_full_runs(runs):
+    schuss.compare("diabetes", optimizers="sgd,adamw,muon", steps=100, trials=6, splits=2, seeds=1, hidden=8)
+    trials = [(run.rule.name, run.split, run.training.steps) for run in runs if not run.final]
+    assert sorted(trials) == [
+        (name, split, 100) for name in ("adamw", "muon", "sgd") for split in (0, 1) for _ in range(6)
+    ]
+
+
+def test_minutes_print_the_options_that_repeat_the_study(capsys, tmp_path):
+    options = {"optimizers": "sgd,adamw", "epochs": 20, "hidden": 8}
+    timed = schuss.compare("diabetes", minutes=0.001, **options).to_dict()
+    words = capsys.readouterr().err.partition("To repeat this study, give ")[2].partition(".\n")[0].split()
+    printed = {name.removeprefix("--"): int(value) for name, value in zip(words[::2], words[1::2], strict=True)}
+    assert schuss.compare("diabetes", out=tmp_path / "again", **printed, **options).to_dict() == timed
+
+
+def test_a_long_study_says_how_to_shrink_it_and_asks_first(runs, capsys):
+    with pytest.raises(schuss.InputError, match="not started"):
+        schuss.compare("diabetes", steps=10**8, confirm=lambda: False)
+    assert (runs, "with --for-steps for the real length" in capsys.readouterr().err) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"budget": 1}, "give at least 8"),
+        ({"budget": 9, "trials": 2}, "leave one out"),
+        ({"budget": 9, "minutes": 2}, "leave one out"),
+        ({"equal": "time"}, "give --steps"),
+        ({"equal": "money"}, "steps or time"),
+        ({"for_steps": 9}, "give --steps"),
+        ({"for_size": 9}, "give --sizes"),
+        ({"sizes": "8,16"}, "give --for-size"),
+        ({"sizes": "8,big", "for_size": 9}, "not 'big'"),
+        ({"sizes": [8], "for_size": 9}, "--sizes is for a Task"),
+        ({"check": True}, "--for-size or --for-steps"),
+        ({"optimizers": schuss.search("adamw", warmup=0.1)}, "give --steps"),
+    ],
+)
+def test_options_that_do_not_fit_together_are_refused(options, message):
+    with pytest.raises(schuss.InputError, match=message):
+        schuss.compare("iris", **options)

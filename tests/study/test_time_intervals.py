@@ -22,7 +22,9 @@ def test_equal_optimizers_are_rarely_told_apart(splits, comparisons):
     differences = np.transpose([on_rows[:, draw_split(table, 0, at).test].mean(axis=1) for at in range(splits)])
 
     def errors(chronological):
-        intervals = [paired_interval(each, comparisons, "periods" if chronological else "splits") for each in differences]
+        intervals = [
+            paired_interval(each, comparisons, "periods" if chronological else "splits") for each in differences
+        ]
         return comparisons * np.mean([not each.low <= 0 <= each.high for each in intervals])
 
     assert errors(True) < 0.05 < errors(False)

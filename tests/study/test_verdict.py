@@ -9,7 +9,7 @@ from scipy import stats
 from schuss.report.words import why
 from schuss.rules.spaces import Range
 from schuss.study.budget import Plan
-from schuss.study.intervals import paired_interval
+from schuss.study.intervals import paired_interval, ratio_interval
 from schuss.study.records import Candidate, Finalist, SplitResult, Study
 from schuss.study.selection import pick
 from schuss.study.verdict import judge
@@ -49,6 +49,13 @@ def test_the_interval_is_nadeau_and_bengio_s_with_bonferroni_s_correction():
     scale = stats.sem(differences) * np.sqrt(1 + 10 * 20 / 60)
     low, high = stats.t.interval(1 - 0.05 / 14, 9, differences.mean(), scale)
     assert paired_interval(differences, 14) == pytest.approx((low, differences.mean(), high))
+
+
+@pytest.mark.parametrize("spread", [0.01, 0.5])
+def test_an_interval_over_four_seeds_holds_the_ratio_of_the_mean_losses(spread):
+    draws = np.random.default_rng(0).lognormal([[np.log(0.2)], [0]], spread, (2000, 2, 4))
+    held = [low < 0.8 < high for low, _, high in (ratio_interval(*each) for each in draws)]
+    assert 0.935 < np.mean(held) < 0.965
 
 
 @pytest.mark.parametrize(("copies", "splits"), [(2, 10), (2, 5), (14, 10), (14, 5), (14, 3)])

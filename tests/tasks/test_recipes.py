@@ -132,7 +132,7 @@ def test_given_sets_are_whole_and_only_the_training_set_is_augmented():
 def test_a_loader_without_a_validation_set_is_split_with_its_collator_and_its_batch_size():
     loader = DataLoader(list(X), 12, True, collate_fn=lambda items: {"x": torch.stack(items)})
     workload = workload_for(Task(mlp, step=lambda model, batch: model(batch["x"]).square().mean(), train=loader))
-    assert plan_for(Options(minutes=1e-9), workload.cost).training.batch_size == 12
+    assert plan_for(Options(minutes=1e-9), workload.cost, True).training.batch_size == 12
     assert sorted(np.concatenate([part.rows for part in workload.sets(3, Training())])) == list(range(96))
 
 
@@ -322,9 +322,9 @@ def test_a_schedule_that_counts_steps_is_run_to_its_end():
     def plan_of(schedule):
         task = Task(mlp, functional.cross_entropy, (X.repeat(20, 1), Y.repeat(20)), schedule=schedule)
         workload = workload_for(task, split_by="random")
-        return workload, plan_for(Options(minutes=1e-9), workload.cost)
+        return workload, plan_for(Options(), workload.cost, True)
 
-    assert plan_of(lambda step, steps: 1 - step / steps)[1].training.max_steps == 200
+    assert plan_of(lambda step, steps: 1 - step / steps)[1].race_steps
     workload, plan = plan_of(lambda step, steps: 1e-4 if step < 300 else min(1, step / 500))
     assert (plan.training.max_steps, plan.race_steps) == (None, None)
     wild, calm = (

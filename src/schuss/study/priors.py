@@ -14,6 +14,8 @@ from schuss.rules.rule import OTHER_RATE
 WIDTH, STEPS = 64, 500
 """The model and the run for which the centres hold."""
 
+RATES = ("lr", OTHER_RATE)
+
 Regime = Literal["fixed length", "early stopping"]
 
 
@@ -56,6 +58,8 @@ class Prior(msgspec.Struct, frozen=True):
     """A variance."""
     gap: tuple[float, float]
     """The mean and the standard deviation of the logarithm of the best loss's excess."""
+    shift: float
+    """The standard deviation of the shift that a task gives all best rates."""
 
     def setting(self, key: str) -> SettingPrior:
         """A setting that no survey has seen is taken to be as smooth as the rate, with no known best value."""

@@ -8,11 +8,11 @@ from statistics import median
 import numpy as np
 
 from schuss.errors import InputError
-from schuss.rules.rule import OTHER_RATE, Rule
+from schuss.rules.rule import Rule
 from schuss.rules.spaces import Point, Range, setting_of, three_digits, value_at
 from schuss.study import priors
 from schuss.study.field import TIMESCALE, Entry
-from schuss.study.priors import Prior
+from schuss.study.priors import RATES, Prior
 from schuss.study.records import Candidate
 from schuss.tasks.info import TaskInfo
 from schuss.tasks.runs import SCHEDULE_SPACE
@@ -98,7 +98,7 @@ def recipes_for(entry: Entry, info: TaskInfo, steps: int, is_fixed: bool, prior:
         else:
             at = _default_coordinate(span, defaults, key)
         low, high = span.coordinate(span.low), span.coordinate(span.high)
-        if key in ("lr", OTHER_RATE) and key not in own and span.scale == "log":
+        if key in RATES and key not in own and span.scale == "log":
             if is_known:
                 low, high = min(low, at - _AROUND), max(high, at + _AROUND)
                 space[key] = replace(span, low=span.rounded(10**low), high=span.rounded(10**high))
@@ -143,7 +143,7 @@ def _for_the_model(optimizer: str, key: str, info: TaskInfo) -> float:
     """What a model's width and its pretraining add to a centre. Decay must not wipe out what was learnt before."""
     if key == TIMESCALE:
         return math.inf if info.pretrained else 0.0
-    is_lowered = info.pretrained and key in ("lr", OTHER_RATE) and optimizer != "prodigy"
+    is_lowered = info.pretrained and key in RATES and optimizer != "prodigy"
     wider = math.log10(max(info.width, priors.WIDTH) / priors.WIDTH)
     return priors.width_exponent(optimizer, key) * wider + math.log10(_FINE_TUNING) * is_lowered
 

@@ -1,7 +1,8 @@
 """A model of the validation loss over the recipes of several candidates: a Gaussian process with a learnt prior.
 
 It models the logarithm of a loss's excess over a floor. That takes the task's units out, and keeps wild runs from
-hiding the differences between good ones. The floor and the noise are the likeliest ones for the trials at hand.
+hiding the differences between good ones. The floor, the noise and the shift of all best rates from their centres are
+the likeliest ones for the trials at hand.
 
 The algebra is SciPy's. scikit-learn's regressor takes ten times as long for these few rows, which a table's study would
 feel, and BoTorch needs PyTorch.
@@ -15,15 +16,16 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.spatial.distance import cdist
 
-from schuss.study.priors import Prior, column_of, excess_at
+from schuss.study.priors import RATES, Prior, column_of, excess_at
 from schuss.study.recipes import Recipes
 
 _GAPS = np.linspace(-2.5, 2.5, 11)  # in the prior's standard deviations
+_SHIFTS = np.linspace(-3, 1.5, 37)  # in factors of 10
 _NOISES = (0.1, 1.0, 10.0)  # times the prior's
 LEVEL = 25.0
 """The variance of the losses' level, which the task's units decide."""
 WORST = 60.0
-"""No loss counts as more than so many gaps above the best. One that diverged counts as that."""
+"""No loss counts as more than so many gaps above the best."""
 
 
 class Proposal(NamedTuple):
@@ -45,6 +47,7 @@ class Layout:
         known = [prior.optimizers[each.candidate.name if each.is_learnt else "adamw"] for each in field]
         self._least = np.array([each.excess for each in known])
         self._trust = np.array([1.0 if each.is_learnt else 0.1 for each in field])
+        self.rates = np.array([[name in RATES and name in each.keys for name in names] for each in field], float)
         self._places = np.array([each.place for each in known])
         places = self._places.shape[1]
         self._scales = [
@@ -76,9 +79,11 @@ class Layout:
     def places(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, self.width + 1].astype(int)
 
-    def expected(self, rows: np.ndarray) -> np.ndarray:
+    def expected(self, rows: np.ndarray, shift: float | np.ndarray) -> np.ndarray:
+        """With several shifts, there is a first axis for them."""
         places = self.places(rows)
-        offsets = rows[:, : self.width] * np.sqrt(self._trust[places, None])
+        offsets = rows[:, : self.width] - np.multiply.outer(shift, self.rates[places])
+        offsets = offsets * np.sqrt(self._trust[places, None])
         return np.log(excess_at(offsets, self._least[places], *self._curvatures))
 
 
@@ -92,16 +97,19 @@ class Response:
         regrets, is_finite = _regrets(losses, is_short), np.isfinite(losses)
         gaps = np.exp(prior.gap[0] + prior.gap[1] * _GAPS)
         ratios = 1 + np.minimum(regrets[:, None] / gaps, WORST)
-        residuals = np.log(ratios) - layout.expected(rows)[:, None]
-        # The density of the losses themselves, so that gaps can be compared, times the gap's prior.
+        if is_finite.any():  # a smooth model would carry a steep cliff far into the good settings beside it
+            ratios[~is_finite] = np.minimum(2 * ratios[is_finite].max(0), 1 + WORST)
+        residuals = np.log(ratios) - layout.expected(rows, _SHIFTS)[..., None]  # [shifts, trials, gaps]
+        # The density of the losses themselves, so that gaps can be compared, times the priors.
         besides = -np.log(regrets[is_finite, None] + gaps).sum(0) - _GAPS**2 / 2
+        besides = besides - 2 * np.log1p((_SHIFTS[:, None, None] / prior.shift) ** 2 / 3)  # Student's t
         values, vectors = eigh(layout.covariance(rows, rows))
         variances, parts = values.clip(0) + prior.noise * np.array(_NOISES)[:, None], vectors.T @ residuals
         evidence = besides - (1 / variances @ parts**2 + np.log(variances).sum(1, keepdims=True)) / 2
-        noise, gap = np.unravel_index(evidence.argmax(), evidence.shape)
-        self.noise, self.gap = _NOISES[noise] * prior.noise, float(gaps[gap])
+        shift, noise, gap = np.unravel_index(evidence.argmax(), evidence.shape)
+        self.noise, self.gap, self.shift = _NOISES[noise] * prior.noise, float(gaps[gap]), float(_SHIFTS[shift])
         self._rows, self._whitening = rows, vectors / np.sqrt(variances[noise])
-        self._whitened = residuals[:, gap] @ self._whitening
+        self._whitened = residuals[shift, :, gap] @ self._whitening
 
     def mean(self, rows: np.ndarray) -> np.ndarray:
         return self._predicted(rows)[0]
@@ -117,9 +125,15 @@ class Response:
         mean, explained = self._predicted(rows := self._at_length(rows))
         return mean, self.layout.covariance(rows, rows) - explained @ explained.T
 
+    def centre(self, rows: np.ndarray) -> np.ndarray:
+        """The same candidates where the prior, with its shift, expects them to do best."""
+        rows = rows.copy()
+        rows[:, : self.layout.width] = self.shift * self.layout.rates[self.layout.places(rows)]
+        return rows
+
     def _predicted(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         explained = self.layout.covariance(self._at_length(rows), self._rows) @ self._whitening
-        return self.layout.expected(rows) + explained @ self._whitened, explained
+        return self.layout.expected(rows, self.shift) + explained @ self._whitened, explained
 
     def rise(self, better: float, worse: float) -> float:
         """By what share the loss differs between two predictions."""

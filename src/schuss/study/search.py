@@ -7,6 +7,7 @@ larger one repeats the runs of a smaller one and goes on.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.special import ndtr
 
 from schuss.rules.spaces import Point
 from schuss.study.budget import SHORT
-from schuss.study.priors import Prior
+from schuss.study.priors import RATES, Prior
 from schuss.study.recipes import Recipes
 from schuss.study.records import Trial
 from schuss.study.response import Layout, Proposal, Response
@@ -24,6 +25,7 @@ _SMALLEST_ROUND, _LARGEST_ROUND = 4, 64
 _BASELINE_SHARE = 1 / 6  # of the full runs
 _POOL, _SHORTLIST = 96, 96
 _MOVE, _MOVED = 0.12, 0.4  # a move's size as a share of the range, and the chance that a setting takes part
+_STRIDE = 0.4  # between rates, in factors of 10
 _MOST_MODELLED = 256  # trials
 _HOPE = 2.0  # standard deviations
 
@@ -64,16 +66,20 @@ class Search:
 
     def propose(self) -> list[Proposal]:
         """The next round, which is empty once the budget is spent."""
-        is_short = self.screens and self._rounds <= _SCREENING_ROUNDS
-        left = self.budget - sum(SHORT if each.is_short else 1 for each in self.tried)
-        if (affordable := int(left / (SHORT if is_short else 1))) < 1:
+        left = self.budget - sum(map(_cost, self.tried))
+        is_short, draws = (
+            self.screens and self._rounds <= _SCREENING_ROUNDS,
+            np.random.default_rng([self.seed, self._rounds]),
+        )
+        if left < (SHORT if is_short else 1):
             return []
-        draws = np.random.default_rng([self.seed, self._rounds])
-        if not self._rounds:
-            return [each._replace(is_short=is_short) for each in self._opening(draws)][:affordable]
-        full = sum(not each.is_short for each in self.tried)
-        size = _SCREENING_ROUND if is_short else min(max(_SMALLEST_ROUND, full // 3), _LARGEST_ROUND)
-        return self._promising(size, is_short, draws)[:affordable]
+        if self._rounds:
+            full = sum(not each.is_short for each in self.tried)
+            size = _SCREENING_ROUND if is_short else min(max(_SMALLEST_ROUND, full // 3), _LARGEST_ROUND)
+            found = self._promising(size, is_short, draws)
+        else:
+            found = [each._replace(is_short=is_short) for each in self._opening(draws)]
+        return [each for each, spent in zip(found, accumulate(map(_cost, found)), strict=True) if spent <= left]
 
     def tell(self, proposals: Sequence[Proposal], results: Sequence[tuple[float, bool]]) -> None:
         """Each result is a validation loss, and whether the run diverged."""
@@ -148,16 +154,50 @@ class Search:
         standings = self.response.mean(bests)
         full = [each.place for each in self.tried if not each.is_short]
         owed = int(_BASELINE_SHARE * (len(full) + size) + 0.5) - full.count(self.baseline) if not is_short else 0  # type: ignore[arg-type]
-        chosen: list[Proposal] = []
         seen = {
             (each.place, trial.point)
             for each, trial in zip(self.tried, self.results, strict=True)
             if each.is_short == is_short
         }
+        chosen = self._bracketing(int(standings.argmin()), is_short)
+        seen |= {(each.place, self.point(each)) for each in chosen}
         if self.baseline is not None and owed > 0:
-            chosen = self._choose([self.baseline], owed, bests, standings[self.baseline], is_short, seen, draws)
+            owing = self._bracketing(self.baseline, is_short) if self.baseline != standings.argmin() else []
+            chosen += owing[:owed]
+            chosen += self._choose(
+                [self.baseline], owed - len(owing), bests, standings[self.baseline], is_short, seen, draws
+            )
         everyone = range(len(self.field))
-        return self._choose(everyone, size - len(chosen), bests, standings.min(), is_short, seen, draws) + chosen
+        again = self._screened_again(bests, chosen) if self.screens else []
+        size -= len(chosen) + len(again) * is_short
+        return again + chosen + self._choose(everyone, size, bests, standings.min(), is_short, seen, draws)
+
+    def _screened_again(self, bests: np.ndarray, chosen: Sequence[Proposal]) -> list[Proposal]:
+        """Where the task wants other rates than were expected, a candidate that never had them gets a short run."""
+        found = []
+        for place, (recipes, row) in enumerate(zip(self.field, self.response.centre(bests), strict=True)):
+            if recipes.is_learnt and "lr" in recipes.keys:
+                offsets, at = recipes.within_bounds(self.layout.proposal(row).offsets), recipes.keys.index("lr")
+                own = (each.offsets[at] for each in (*self.tried, *chosen) if each.place == place)
+                found += [Proposal(place, offsets, True)] * all(abs(rate - offsets[at]) > _STRIDE for rate in own)
+        return found
+
+    def _bracketing(self, place: int, is_short: bool) -> list[Proposal]:
+        """A lower or a higher rate, until the best lies between worse ones. That holds however wrong the prior is."""
+        recipes, best = self.field[place], self.best(place).offsets
+        if "lr" not in recipes.keys or recipes.candidate.space["lr"].scale != "log":
+            return []
+        at, rates = recipes.keys.index("lr"), np.isin(recipes.keys, RATES)
+        tried = np.array([each.offsets[at] for each in self.tried if each.place == place])
+        stride = max(_STRIDE, np.ptp(tried) / 2)
+        if all(each.diverged for each in self.trials(place)):
+            moves = [tried.min() - best[at] - each * _STRIDE for each in (2, 4)]
+        else:
+            moves = [side * stride for side in (-1, 1) if (side * (tried - best[at])).max() < _STRIDE / 2]
+        found = {(offsets := recipes.within_bounds(best + move * rates))[at]: offsets for move in moves}
+        return [
+            Proposal(place, each, is_short) for rate, each in found.items() if abs(rate - tried).min() > _STRIDE / 4
+        ]
 
     def _choose(
         self,
@@ -169,9 +209,13 @@ class Search:
         seen: set[tuple[int, Point]],
         draws: np.random.Generator,
     ) -> list[Proposal]:
+        if size < 1:
+            return []
         layout, response = self.layout, self.response
-        leader = bests[response.mean(bests).argmin()]
-        pool = np.concatenate([self._around(at, np.stack([bests[at], leader]), _POOL, draws) for at in places])
+        leader, centre = bests[response.mean(bests).argmin()], response.centre(bests)
+        pool = np.concatenate(
+            [self._around(at, np.stack([bests[at], leader, centre[at]]), _POOL, draws) for at in places]
+        )
         for _ in range(2):
             pool = pool[np.argsort(-_improvement(*response.spread(pool), record), kind="stable")[:_SHORTLIST]]
             own = [pool[layout.places(pool) == at][:8] for at in places]
@@ -205,6 +249,10 @@ class Search:
         moves *= _MOVE * spans * draws.choice([0.5, 1, 2], (count, 1))
         moves[: len(rows)] = 0
         return self.layout.inputs(place, recipes.within_bounds(offsets + moves))
+
+
+def _cost(proposal: Proposal) -> float:
+    return SHORT if proposal.is_short else 1
 
 
 def _improvement(mean: np.ndarray, deviation: np.ndarray, record: float) -> np.ndarray:

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from schuss.errors import TaskError
-from schuss.rules.rule import OTHER_RATE
 from schuss.rules.spaces import Point, three_digits
 from schuss.study.budget import SHORT, SWEPT, Plan, stretched
 from schuss.study.field import TIMESCALE
-from schuss.study.priors import prior_for, width_exponent
+from schuss.study.priors import RATES, prior_for, width_exponent
 from schuss.study.recipes import typical_point
 from schuss.study.records import Candidate, Extrapolation, Study
 from schuss.study.verdict import judge
@@ -113,7 +112,7 @@ def carried(candidate: Candidate, point: Point, version: Version, factor: float 
     for key, span in candidate.space.items():
         if key in values:
             at = span.coordinate(values[key]) + prior.setting(key).drift * longer
-            if key in ("lr", OTHER_RATE):
+            if key in RATES:
                 found[key] = three_digits(span.value(at) * factor * 10 ** (wider * width_exponent(candidate.name, key)))
             elif longer:
                 found[key] = span.rounded(min(max(span.value(at), span.low), span.high))
