@@ -12,6 +12,7 @@ nav:
       - With your own training code: functions.md
       - On a pretrained model: fine-tuning.md
       - On a cluster: cluster.md
+      - search.md
       - studies.md
       - verdict.md
   - Optimizers:

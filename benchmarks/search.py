@@ -159,7 +159,8 @@ def schuss_search(name, repeat):
     )
     assert spent <= BUDGET
     leader = [spent, seconds, None, FIELD[best.place].label, search.point(best)]
-    return {"trials": len(search.tried), "times": [[spent, seconds]], "leaders": [leader]}
+    finalists = {each.label: search.point(search.best(FIELD.index(each))) for each in comparison.finalists([search])}
+    return {"trials": len(search.tried), "times": [[spent, seconds]], "leaders": [leader], "finalists": finalists}
 
 
 def stored(file, work):
@@ -199,29 +200,31 @@ def searched(name, repeat, searcher):
     return stored(f"{searcher}/{name}-{repeat}.json", work)
 
 
-def score(name, label, point):
-    """The mean logarithm of a recipe's validation loss on fresh seeds. A run that diverges counts as untrained."""
+def fresh_losses(workload, run, seeds=SEEDS):
+    """Validation losses on seeds that no search has. A run that diverges counts as an untrained model."""
+    untrained = replace(run, point=(("lr", 0.0),), training=replace(run.training, steps=1))
+    losses = (train(workload, replace(run, seed=derive_seed("fresh", at)))[0] for at in range(seeds))
+    return [loss if math.isfinite(loss) else train(workload, untrained)[0] for loss in losses]
 
+
+def losses_of(name, label, point, seeds=SEEDS):
     def work():
         comparison = comparison_of(name)
         run = Run(find(label), tuple(map(tuple, point)), 0, 0, False, comparison.plan.training)
-        losses = []
-        for seed in (derive_seed("fresh", at) for at in range(SEEDS)):
-            loss = train(comparison.workload, replace(run, seed=seed))[0]
-            untrained = replace(run, point=(("lr", 0.0),), training=replace(run.training, steps=1))
-            losses.append(loss if math.isfinite(loss) else train(comparison.workload, untrained)[0])
-        return {"optimizer": label, "point": point, "losses": losses}
+        return {"optimizer": label, "point": point, "losses": fresh_losses(comparison.workload, run, seeds)}
 
-    found = stored(f"scores/{name}-{derive_seed(label, json.dumps(point)):016x}.json", work)
-    return float(np.mean(np.log(found["losses"]))) if found else math.nan
+    folder = "scores" if seeds == SEEDS else "seeds"
+    found = stored(f"{folder}/{name}-{derive_seed(label, json.dumps(point)):016x}.json", work)
+    return found["losses"] if found else [math.nan] * seeds
 
 
 def reached(name, repeat, searcher, runs):
-    """The score of a search's best recipe within so many runs, and its time until then, in plain runs."""
+    """The mean log loss of a search's best recipe within so many runs, and its time until then, in plain runs."""
     if not (found := searched(name, repeat, searcher)):
         return math.nan, math.nan
     *_, label, point = [each for each in found["leaders"] if each[0] <= runs][-1]
-    return score(name, label, point), [time for spent, time in found["times"] if spent <= runs][-1] / found["plain_run"]
+    seconds = [time for spent, time in found["times"] if spent <= runs][-1]
+    return np.log(losses_of(name, label, point)).mean(), seconds / found["plain_run"]
 
 
 def best_set_up(repeats):

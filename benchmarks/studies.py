@@ -1,6 +1,6 @@
 """What a study costs beside its runs, and what a smaller budget costs in quality.
 
-    python benchmarks/studies.py [memory] [overheads] [resume] [dask] [racing] [copies] [million]
+    python benchmarks/studies.py [memory] [overheads] [resume] [dask] [budget] [copies] [million]
 
 The real tables come from SCHUSS_DATA.
 """
@@ -23,7 +23,6 @@ from sklearn.datasets import make_classification
 from table_shapes import write
 
 import schuss
-from schuss.study.budget import Plan
 from schuss.study.cache import RunCache
 from schuss.study.store import Store
 
@@ -95,31 +94,27 @@ def dask(targets):
     targets.at_least(what, 100 * times["local"] / times["dask"], 85, "%")
 
 
-def racing(targets):
-    """Only the race differs. Tuning's gain is that of the tuned field over its own defaults."""
-    field, kept = "sgd,adagrad,adam,lp-adam,adamw-ema,schedule-free", []
+def budget(targets):
+    """The default search against 12 trials for each optimizer. Tuning's gain is the field's over its defaults."""
+    kept = []
     for name in ("penguins_raw.csv", TITANIC, "winequality-red.csv", "water_potability.csv"):
-        run = partial(compare, *source(name), optimizers=field)
-        defaults, full = run(trials=1, minutes=math.inf), run(minutes=math.inf)
-        raced = run(splits=Plan.splits, seeds=Plan.seeds, epochs=200, batch_size=32, minutes=1e-9)
-        assert raced.study.plan.race_steps
-        gains = [100 * (1 - each.table.score.mean() / defaults.table.score.mean()) for each in (full, raced)]
-        share = raced.study.steps / full.study.steps
-        print(
-            f"       {name}: tuning gains {gains[0]:.1f}% in full, {gains[1]:.1f}% raced, in {share:.0%} of the steps"
-        )
+        run = partial(compare, *source(name), minutes=math.inf)
+        defaults, full, shared = run(trials=1), run(trials=12), run()
+        gains = [100 * (1 - each.table.score.mean() / defaults.table.score.mean()) for each in (full, shared)]
+        share = shared.study.steps / full.study.steps
+        print(f"       {name}: 12 trials gain {gains[0]:.1f}%, a budget {gains[1]:.1f}%, in {share:.0%} of the steps")
         kept.append(gains[1] / gains[0])
-    targets.at_least("the median share of tuning's gain that racing keeps", 100 * np.median(kept), 90, "%")
+    targets.at_least("the median share of tuning's gain that the default budget keeps", 100 * np.median(kept), 90, "%")
 
 
 def copies(targets):
-    for budget, minutes in (("the full protocol", math.inf), ("the smallest budget", 1e-9)):
+    for plan, given in (("the default plan", {}), ("5 splits of 4 trials", {"trials": 4, "splits": 5, "seeds": 1})):
         tables = (make_classification(300, 8, flip_y=0.2, random_state=seed) for seed in range(100))
-        options = {"optimizers": "a=adam,b=adam,c=adam", "hidden": 16, "minutes": minutes}
+        options = {"optimizers": "a=adam,b=adam,c=adam", "hidden": 16, **given}
         apart = [
             not compare(table, seed=seed, **options).table.tied_with_best.all() for seed, table in enumerate(tables)
         ]
-        targets.at_most(f"three copies of Adam told apart in 100 studies at {budget}", 100 * np.mean(apart), 5, "%")
+        targets.at_most(f"three copies of Adam told apart in 100 studies at {plan}", 100 * np.mean(apart), 5, "%")
 
 
 def million(targets):
@@ -131,4 +126,4 @@ def million(targets):
 
 
 if __name__ == "__main__":
-    run_parts(memory, resume, overheads, dask, racing, copies, million)
+    run_parts(memory, resume, overheads, dask, budget, copies, million)

@@ -67,7 +67,7 @@ def fit(model, optimizer, steps=STEPS):
 
 
 if __name__ == "__main__":
-    result = schuss.compare(task, optimizers="nesterov,adamw,muon", steps=STEPS, splits=3, seeds=1)
+    result = schuss.compare(task, steps=STEPS, budget=25)
     print(result)
     model = CNN()
     print("Test loss:", fit(model, result.optimizer(model)))

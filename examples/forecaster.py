@@ -40,7 +40,7 @@ def fit(model, optimizer, batches):
 
 
 if __name__ == "__main__":
-    result = schuss.compare(task, optimizers="adamw,soap", steps=STEPS, batch_size=BATCH_SIZE, splits=3, seeds=1)
+    result = schuss.compare(task, steps=STEPS, batch_size=BATCH_SIZE, budget=25)
     print(result)
     model = Forecaster()
     fit(model, result.optimizer(model), torch.randint(len(windows), (STEPS, BATCH_SIZE)))

@@ -90,7 +90,7 @@ def fit(model, optimizer, steps=STEPS):
 
 
 if __name__ == "__main__":
-    result = schuss.compare(task, optimizers="adamw,muon,soap", steps=STEPS, batch_size=BATCH_SIZE, splits=3, seeds=1)
+    result = schuss.compare(task, steps=STEPS, batch_size=BATCH_SIZE, budget=25)
     print(result)
     model = GPT()
     print("Validation loss:", fit(model, result.optimizer(model)))

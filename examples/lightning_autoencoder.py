@@ -1,7 +1,7 @@
 """Tune a Lightning module. The lines that were changed for Schuss are marked.
 
 pip install lightning
-schuss compare examples/lightning_autoencoder.py:train --optimizers adamw,muon --steps 400 --splits 3
+schuss compare examples/lightning_autoencoder.py:train --steps 400
 """
 
 import logging

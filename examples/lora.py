@@ -64,7 +64,7 @@ def fit(model, optimizer, steps=STEPS):
 
 
 if __name__ == "__main__":
-    result = schuss.compare(task, optimizers="adamw,soap", steps=STEPS, splits=3, seeds=1)
+    result = schuss.compare(task, steps=STEPS, budget=25)
     print(result)
     model = new_model()
     print("Validation loss:", fit(model, result.optimizer(model)))

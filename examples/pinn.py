@@ -45,7 +45,7 @@ def fit(model, optimizer, steps=STEPS):
 
 
 if __name__ == "__main__":
-    result = schuss.compare(task, optimizers="adam,soap,lbfgs", steps=STEPS, splits=3, seeds=1)
+    result = schuss.compare(task, optimizers="adamw,muon,soap,lbfgs", steps=STEPS, budget=25)
     print(result)
     model = network()
     print("Residual:", fit(model, result.optimizer(model)))

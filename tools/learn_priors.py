@@ -5,7 +5,6 @@
 It also prints each optimizer's wins, by which the default fields were chosen.
 """
 
-import math
 import sys
 from pathlib import Path
 
@@ -32,15 +31,18 @@ def read(folder):
     tasks = {path.name.split(".csv")[0]: pd.read_csv(path) for path in sorted(folder.glob("*.csv*"))}
     for name, runs in tasks.items():
         runs["regret"] = np.log(runs.loss / runs.groupby("steps").loss.transform("min"))
+        runs["regret"] = runs.regret.clip(upper=WORST * runs.regret.median())
         runs["wider"] = 0.0
         if name in TASKS:
             make, steps, batch_size = TASKS[name]
             width = workload_for(make(), steps=steps, batch_size=batch_size).info.width
-            runs["wider"] = math.log10(max(width, priors.WIDTH) / priors.WIDTH)
+            runs["wider"] = priors.wider(width)
     return tasks
 
 
 def print_wins(tasks):
+    """In the first two rounds, which all optimizers had."""
+    tasks = {name: runs[runs["round"] < 2] for name, runs in tasks.items()}
     best = pd.DataFrame(
         {name: runs[runs.steps == runs.steps.max()].groupby("optimizer").regret.min() for name, runs in tasks.items()}
     )
@@ -119,7 +121,6 @@ class Model(torch.nn.Module):
         offsets = coordinates.nan_to_num() - now["centres"][which] - now["drift"] * longer[:, None]
         offsets = (offsets - self.free["shift"][task] * self.is_rate) * coordinates.isfinite()
         gap = now["gaps"][task].exp()
-        regret = torch.minimum(regret, WORST * gap.detach())
         residual = (regret / gap).log1p() - excess_at(offsets, now["excess"][which], *now["curvature"]).log()
         covariance = LEVEL * (is_short[:, None] == is_short) + now["noise"] * torch.eye(len(rows))
         for at, is_own in enumerate(terms):

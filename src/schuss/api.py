@@ -131,7 +131,7 @@ def compare(
             workload = load(steps=options.steps, sizes=options.sizes)
             if workload.info.is_function:
                 field = _for_a_function(field, optimizers is None, options)
-            plan = plan_for(options, workload.cost, is_own)
+            plan = plan_for(options, workload.cost, is_own, len(field))
             with executor_for(workload) as executor:
                 forecast = forecast_for(workload, executor, field, plan, options)
                 folder = None if out is None else Path(out).expanduser()

@@ -85,7 +85,7 @@ def test_json_is_what_python_gives(command):
         ("iris --optimizers ,", "no optimizers"),
         ("iris --trials 0", "--trials takes whole numbers from 1"),
         ("iris --trials many", "--trials"),
-        ("iris --splits 1", "--splits takes whole numbers from 2"),
+        ("iris --splits 0", "--splits takes whole numbers from 1"),
         ("iris --seeds 0", "--seeds"),
         ("iris --epochs -3", "--epochs"),
         ("iris --batch-size 0", "--batch-size"),

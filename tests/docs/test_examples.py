@@ -117,7 +117,8 @@ def shortened(monkeypatch):
         function = getattr(homes[0], name)
 
         def short(*arguments, **given):
-            return function(*arguments, **given | options | ({"epochs": None, "steps": 5} if "steps" in given else {}))
+            length = {"epochs": None, "steps": 5} if "steps" in given else {}
+            return function(*arguments, **given | options | length | ({"budget": None} if "budget" in given else {}))
 
         for home in homes:
             monkeypatch.setattr(home, name, short)

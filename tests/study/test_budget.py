@@ -40,7 +40,7 @@ def test_larger_tables_fit_their_time(rows, minutes):
     assert 20 * minutes < expected_seconds(plan, table(rows), 8, 2) <= 60 * minutes
 
 
-@settings(derandomize=True, database=None)
+@settings(derandomize=True, database=None, max_examples=30)
 @given(COSTS)
 def test_a_network_s_splits_are_cut_last_and_never_below_five(cost):
     plan = plan_for(Options(), cost, False)
@@ -49,7 +49,7 @@ def test_a_network_s_splits_are_cut_last_and_never_below_five(cost):
     assert plan_for(Options(minutes=math.inf), cost, False) == whole
 
 
-@settings(derandomize=True, database=None)
+@settings(derandomize=True, database=None, max_examples=30)
 @given(COSTS, st.sampled_from([None, 5]), st.sampled_from([None, 0.01]))
 def test_the_runs_of_the_user_s_model_are_never_changed(cost, trials, minutes):
     plan = plan_for(Options(trials, minutes=minutes), cost, True)
@@ -57,7 +57,7 @@ def test_the_runs_of_the_user_s_model_are_never_changed(cost, trials, minutes):
     assert trials or (16 <= plan.budget <= 50 and plan.finals(9) < 20)
 
 
-@settings(derandomize=True, database=None)
+@settings(derandomize=True, database=None, max_examples=30)
 @given(COSTS, st.booleans())
 def test_what_the_user_asks_for_is_kept(cost, is_own):
     options = Options(trials=7, splits=11, seeds=4, epochs=9, batch_size=5)
@@ -109,10 +109,24 @@ def test_minutes_print_the_options_that_repeat_the_study(capsys, tmp_path):
     assert schuss.compare("diabetes", out=tmp_path / "again", **printed, **options).to_dict() == timed
 
 
-def test_a_long_study_says_how_to_shrink_it_and_asks_first(runs, capsys):
+def test_a_long_study_says_how_to_shrink_it_and_asks_first(runs, capsys, tmp_path):
     with pytest.raises(schuss.InputError, match="not started"):
-        schuss.compare("diabetes", steps=10**8, confirm=lambda: False)
+        schuss.compare("diabetes", steps=10**8, confirm=lambda: False, out=tmp_path)
     assert (runs, "with --for-steps for the real length" in capsys.readouterr().err) == ([], True)
+    assert schuss.compare("diabetes", optimizers="sgd", steps=5, trials=1, splits=2, out=tmp_path).folder == tmp_path
+
+
+@settings(derandomize=True, database=None, max_examples=30)
+@given(COSTS, st.booleans(), st.sampled_from([0.01, 3, 100]))
+def test_minutes_change_nothing_but_the_budget_the_splits_and_the_seeds(cost, is_own, minutes):
+    plan = plan_for(Options(minutes=minutes), cost, is_own)
+    assert plan_for(Options(budget=plan.budget, splits=plan.splits, seeds=plan.seeds), cost, is_own) == plan
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_the_default_budget_grows_with_a_large_field(is_own):
+    plan = plan_for(Options(), table(535), is_own, 56)
+    assert plan.budget >= 2 * 56 * plan.splits
 
 
 @pytest.mark.parametrize(

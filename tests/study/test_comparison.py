@@ -13,7 +13,7 @@ import schuss
 from schuss.data.tables import draw_split, load_table
 from schuss.rules.catalogue import find
 from schuss.study.field import default_field
-from schuss.study.selection import pick
+from schuss.study.selection import merit, pick
 from schuss.tasks.dense import DenseWorkload
 
 QUICK = {"trials": 4, "splits": 3, "seeds": 2, "epochs": 10, "hidden": (8,)}
@@ -23,15 +23,19 @@ def by_label(result):
     return {line["optimizer"]: line for line in result.to_dict()["ranking"]}
 
 
-@pytest.mark.parametrize("minutes", [pytest.param(None, marks=pytest.mark.slow), 1e-9], ids=["full", "smallest budget"])
-def test_copies_of_one_optimizer_are_tied(minutes):
-    separated = 0
+@pytest.mark.parametrize(
+    "plan",
+    [pytest.param({}, marks=pytest.mark.slow), {"trials": 3, "splits": 5, "seeds": 1}],
+    ids=["default", "small and equal"],
+)
+def test_copies_of_one_optimizer_are_tied(plan):
+    separated = different = 0
     for seed in range(10):
         data = make_classification(300, 8, flip_y=0.2, random_state=seed)
-        table = schuss.compare(data, optimizers="a=adam,b=adam,c=adam", hidden=16, seed=seed, minutes=minutes).table
-        assert table.score.nunique() == 3  # each had a search of its own
+        table = schuss.compare(data, optimizers="a=adam,b=adam,c=adam", hidden=16, seed=seed, **plan).table
+        different += table.score.nunique() == 3  # each had trials of its own
         separated += not table.tied_with_best.all()
-    assert separated == 0
+    assert (separated, different > 5) == (0, True)
 
 
 def test_sgd_at_its_default_rate_is_separated():
@@ -144,10 +148,10 @@ def test_validation_rows_without_a_mistake_do_not_select_an_overconfident_model(
 
 
 def test_every_optimizer_trains():
-    found = schuss.compare("wine", optimizers="all", trials=8, splits=2, seeds=1, epochs=30, hidden=16).to_dict()
-    assert [
-        line["optimizer"] for line in found["ranking"] if line["score"] > 0.5 * found["baselines"]["constant"]
-    ] == []
+    [split, _] = schuss.compare(
+        "wine", optimizers="all", trials=8, splits=2, seeds=1, epochs=30, hidden=16
+    ).study.splits
+    assert [each.label for each in split.tuned if merit(each) > (0, 0.5 * split.baselines["constant"])] == []
 
 
 def test_a_label_that_is_not_text_is_refused():

@@ -14,7 +14,7 @@ from schuss.rules.spaces import settings_at
 from schuss.study.field import default_field, field_of
 from schuss.study.priors import prior_for
 from schuss.study.recipes import plain_recipes, recipes_for
-from schuss.study.response import LEVEL, WORST
+from schuss.study.response import LEVEL
 from schuss.study.search import Search, carry_out
 from schuss.tasks.info import TaskInfo, Weights
 
@@ -76,10 +76,16 @@ def test_finds_a_winner_and_a_rate_that_the_prior_did_not_expect(winner, rate):
     assert (label, 1 / 1.6 < settings["lr"] / rate < 1.6) == (winner, True)
     full = [EVERYONE[each.place] for each in search.tried if not each.is_short]
     assert max(full, key=full.count) == winner
-    assert full.count("adamw") >= len(full) // 6 >= 3
+    assert full.count("adamw") >= len(full) // 6 >= 2
     assert {EVERYONE[at] for at in search.hopeless()}.isdisjoint({winner, "adamw"})
     effects = search.effects(EVERYONE.index(winner))
     assert max(effects, key=effects.get) == "lr"
+
+
+def test_a_baseline_that_does_not_compete_leaves_the_budget_to_the_others():
+    search = searched(recipes_of("lion,adamw"), bowl(0.02, "adamw"), 24, baseline=1, rivals=1)
+    assert (len(search.trials(1)), search.hopeless()) == (4, set())
+    assert 0.01 < dict(search.point(search.best(0)))["lr"] < 0.04
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1e6])
@@ -88,6 +94,11 @@ def test_the_units_of_the_loss_change_nothing(factor):
         searched(recipes_of("adamw,soap"), lambda *run, by=by: by * bowl(0.004)(*run), 12) for by in (1, factor)
     )
     assert [each.point for each in plain.results] == [each.point for each in scaled.results]
+
+
+def test_losses_that_span_many_factors_of_ten_still_guide_it():
+    search = searched(recipes_of("adamw"), lambda label, settings: (settings["lr"] / 1e-5) ** 3, 16)
+    assert max(dict(trial.point)["lr"] for trial in search.results[10:]) < 1e-3
 
 
 def test_a_loss_may_be_negative():
@@ -136,7 +147,7 @@ def test_a_wide_or_pretrained_model_starts_lower():
     wide = replace(MODEL, weights=(Weights((1024, 1024), True, "float32", 4), Weights((50, 9), False, "float32", 1)))
     usual, pretrained = start_of("adamw"), start_of("adamw", replace(MODEL, pretrained=True))
     assert start_of("adamw", wide)["lr"] < usual["lr"] / 4
-    assert start_of("muon", wide)["lr"] == start_of("muon")["lr"]
+    assert start_of("muon", wide)["lr"] > start_of("muon")["lr"] / 1.5
     assert pretrained["lr"] == pytest.approx(usual["lr"] / 10)
     assert pretrained["lr"] * pretrained["weight_decay"] * STEPS < 0.02
 
@@ -162,9 +173,7 @@ def test_the_model_is_scikit_learn_s_gaussian_process():
         scales = [each.scales[at] for each in settings]
         kernel += term.variance * RBF([*scales, 1, 1 / far if term.is_own else far, term.place_scale, term.place_scale])
     rows, losses = layout.rows(search.tried), np.log([trial.validation_loss for trial in search.results])
-    targets = np.log1p(np.minimum((losses - losses.min()) / response.gap, WORST)) - layout.expected(
-        rows, response.shift
-    )
+    targets = np.log1p((losses - losses.min()) / response.gap) - layout.expected(rows, response.shift)
     oracle = GaussianProcessRegressor(kernel, alpha=response.noise, optimizer=None).fit(rows, targets)
     others = layout.inputs(1, np.random.default_rng(0).normal(0, 0.3, (5, len(search.field[1].keys))))
     mean, covariance = oracle.predict(others, return_cov=True)

@@ -3,7 +3,7 @@
 import json
 import math
 import shlex
-import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +16,7 @@ from schuss.rules.catalogue import find
 from schuss.study.budget import SWEPT
 from schuss.study.costs import state_bytes
 from schuss.study.transfer import Version, checked_factor, measured_factor
+from schuss.tasks.dense import DenseWorkload
 from schuss.tasks.loading import workload_for
 
 X = torch.randn(96, 4, generator=torch.Generator().manual_seed(0))
@@ -64,7 +65,7 @@ def test_a_function_is_tuned_at_small_sizes_carried_and_checked(tmp_path, monkey
     assert "adamw" in {line["optimizer"] for line in finalists}
     assert (choice["optimizer"], found["extrapolation"]["wider"]) == ("soap", pytest.approx(4))
     assert 1 / 1.5 < choice["params"]["lr"] * 256 < 1.5
-    assert choice["gain_over_adamw"][0] < 0.5 / 2.5 < choice["gain_over_adamw"][2] + 0.03
+    assert choice["gain_over_adamw"] == pytest.approx([0.5 / 2.5] * 3, abs=0.04)
     assert "the recipe of soap beats" in choice["why"]
     assert "soap is ahead" not in choice["why"]
 
@@ -98,20 +99,22 @@ def test_a_task_s_model_is_built_at_each_size_and_its_schedule_stretched():
     assert all(pasted[key] == built[key] for key in built.keys() - {"params", "lr", "schedule_step", "scheduled_lr"})
 
 
-class Slow(torch.optim.SGD):
-    def step(self, closure=None):
-        time.sleep(0.004)
-        return super().step(closure)
+def test_at_equal_time_a_slow_optimizer_takes_fewer_steps_and_the_study_repeats(monkeypatch):
+    def timed(self, group, device, train=DenseWorkload.train):
+        """Setting up takes a second."""
+        [run], [outcome] = group, train(self, group)
+        return [replace(outcome, seconds=1 + outcome.steps * costs[run.rule.name])]
 
-
-def test_at_equal_time_a_slow_optimizer_takes_fewer_steps_and_the_study_repeats():
-    options = {"optimizers": ["adamw", Slow], "steps": 400, "trials": 2, "splits": 1, "seeds": 2, "equal": "time"}
-    task = schuss.Task(mlp, nn.MSELoss(), (X, X[:, :1].sin()))
-    first, again = (schuss.compare(task, **options) for _ in range(2))
+    monkeypatch.setattr(DenseWorkload, "train", timed)
+    costs = {"adamw": 0.01, "adam": 0.01, "muon": 0.04, "sgd": 0.008}
+    options = {"optimizers": "adamw,muon,sgd", "steps": 200, "budget": 8, "splits": 1, "equal": "time", "hidden": 8}
+    first = schuss.compare("diabetes", **options)
     steps = {line["optimizer"]: line["params"]["schedule"]["steps"] for line in first.to_dict()["ranking"]}
-    assert steps["slow"] < steps["adamw"] == 400
-    assert [finalist.outcomes[0].steps for finalist in first.study.splits[0].tuned] == [400, steps["slow"]]
-    assert again.to_dict() == first.to_dict()
+    assert steps == {"adamw": 200, "muon": 50, "sgd": 250}
+    assert [finalist.outcomes[0].steps for finalist in first.study.splits[0].tuned] == [200, 50, 250]
+    assert first.table.set_index("optimizer").step_seconds["muon"] == pytest.approx(0.04 + 1 / 50)
+    costs["muon"] = 1
+    assert schuss.compare("diabetes", **options).to_dict() == first.to_dict()
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw", "muon", "soap", "adafactor"])

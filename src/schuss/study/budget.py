@@ -13,12 +13,12 @@ SHORT = 0.25
 SWEPT = (0.4, 1.0, 2.5)
 """The factors on the rates with which each cheap version of a model is run, to show their trend."""
 
-_USUAL_FIELD, _USUAL_CORES = 8, 2  # the plan is made for these, so that neither the field nor the machine changes it
+_USUAL_FIELD, _USUAL_CORES = 8, 2  # plans are made for these, so that neither the field nor the machine changes a run
 _OVERHEAD = 1.6  # for validating, and for the dearer rules
 _FEWEST_SPLITS, _FEWEST_STEPS, _LARGEST_BATCH, _FEWEST_BATCHES = 5, 200, 1024, 64
 _SHORTEST_SCREENED = 80  # steps of a full run
 # The default budget for each split, in full runs.
-_FOR_A_NETWORK, _FOR_A_FUNCTION, _LEAST_FOR_A_MODEL, _MOST_FOR_A_MODEL = 40, 25, 16, 50
+_LEAST, _FOR_EACH_OPTIMIZER, _FOR_A_FUNCTION, _MOST_FOR_A_MODEL = 16, 5, 25, 50
 _FINALISTS, _FINAL_SEEDS = 3, 4  # of the user's own model
 
 
@@ -126,10 +126,10 @@ def budget_for(plan: Plan, seconds: Sequence[float], workers: int, minutes: floa
     return 1 + math.floor((60 * minutes - one) / max(two - one, 1e-9))
 
 
-def plan_for(options: Options, cost: Cost, is_own: bool) -> Plan:
+def plan_for(options: Options, cost: Cost, is_own: bool, optimizers: int = _USUAL_FIELD) -> Plan:
     """The runs of the user's own model are never shortened or changed. Those of Schuss's networks may be."""
     training = Training(options.epochs or Training.epochs, options.batch_size or cost.batch_size)
-    plan = Plan(
+    whole = Plan(
         options.trials,
         options.splits or Plan.splits,
         options.seeds or Plan.seeds,
@@ -140,43 +140,52 @@ def plan_for(options: Options, cost: Cost, is_own: bool) -> Plan:
         for_size=options.for_size,
         for_steps=options.for_steps,
     )
-    aim: float = 60 * (20 if not cost.compiled else 5 if cost.training_rows < 100_000 else 10)
+    aim = 60.0 * (20 if not cost.compiled else 5 if cost.training_rows < 100_000 else 10)
     aim = math.inf if options.minutes == math.inf else aim
-
-    def fitted(plans: Iterator[Plan], seconds: float) -> Plan:
-        for each in plans:
-            usual = replace(each, budget=None if each.trials else _FOR_A_NETWORK * each.splits)
-            if (expected_seconds(usual, cost, _USUAL_FIELD, _USUAL_CORES) if cost.weights else math.inf) <= seconds:
-                break
-        return each
-
-    if is_own and not options.trials:
-        plan = _one_search(plan, options, cost, aim)
-        is_dear = True
+    if options.trials:
+        return _fitted(whole, options, cost, 60 * options.minutes if options.minutes else aim, not is_own)
+    if is_own:
+        plan, is_dear = _one_search(whole, options, cost, aim, optimizers), True
     else:
-        whole, plan = plan, fitted(_ever_smaller(plan, options, cost, not is_own), aim)
-        is_dear = plan != whole
-        if options.minutes:
-            asked = replace(whole, training=plan.training)
-            plan = fitted(_ever_smaller(asked, options, cost, False), 60 * options.minutes)
-        if options.budget and not options.splits:
-            plan = replace(plan, splits=max(1, min(plan.splits, options.budget // (2 * _USUAL_FIELD))))
-            plan = replace(plan, seeds=options.seeds or max(plan.seeds, _FINAL_SEEDS // plan.splits))
-        plan = plan if options.trials else replace(plan, budget=options.budget or _FOR_A_NETWORK * plan.splits)
+        # The runs must not depend on the splits and seeds, which may change within one folder.
+        usual = replace(whole, splits=Plan.splits, seeds=Plan.seeds)
+        plan = _fitted(usual, replace(options, splits=None, seeds=None), cost, aim, True)
+        plan, is_dear = _many_searches(plan, options, cost, optimizers), plan != usual
     steps = expected_steps(plan.training, cost)
-    screens = plan.budget and cost.shortens and (options.steps or is_dear) and steps >= _SHORTEST_SCREENED
+    screens = cost.shortens and (options.steps or is_dear) and steps >= _SHORTEST_SCREENED
     return replace(plan, race_steps=int(SHORT * steps)) if screens else plan
 
 
-def _one_search(plan: Plan, options: Options, cost: Cost, seconds: float) -> Plan:
+def _one_search(plan: Plan, options: Options, cost: Cost, seconds: float, optimizers: int) -> Plan:
     """An interval needs repeats, so with one seed there are three splits."""
     splits = options.splits or (3 if options.seeds == 1 else 1)
-    seeds = options.seeds or max(1, _FINAL_SEEDS // splits)
-    plan = replace(plan, splits=splits, seeds=seeds, finalists=_FINALISTS)
-    if options.budget or not (cost.weights or seconds == math.inf):
-        return replace(plan, budget=options.budget or _FOR_A_FUNCTION * splits)
-    runs = seconds * _USUAL_CORES / (run_seconds(plan.training, cost) or 1) - plan.finals(_USUAL_FIELD)
-    return replace(plan, budget=splits * int(min(max(runs / splits, _LEAST_FOR_A_MODEL), _MOST_FOR_A_MODEL)))
+    plan = replace(plan, splits=splits, seeds=options.seeds or max(1, _FINAL_SEEDS // splits), finalists=_FINALISTS)
+    each = _FOR_A_FUNCTION
+    if cost.weights or seconds == math.inf:
+        runs = seconds * _USUAL_CORES / (run_seconds(plan.training, cost) or 1) - plan.finals(optimizers)
+        each = int(min(max(runs / splits, _LEAST), _MOST_FOR_A_MODEL))
+    least = 2 * optimizers * splits + math.ceil(plan.trend_runs)
+    return replace(plan, budget=options.budget or max(splits * each, least))
+
+
+def _many_searches(plan: Plan, options: Options, cost: Cost, optimizers: int) -> Plan:
+    plan = replace(plan, splits=options.splits or plan.splits, seeds=options.seeds or plan.seeds)
+    if options.minutes:
+        plan = _fitted(plan, options, cost, 60 * options.minutes, False)
+    if options.budget and not options.splits:
+        splits = max(1, min(plan.splits, options.budget // max(_LEAST, optimizers + 1)))
+        plan = replace(plan, splits=splits, seeds=options.seeds or max(plan.seeds, _FINAL_SEEDS // splits))
+    each = max(_LEAST, _FOR_EACH_OPTIMIZER * optimizers)
+    return replace(plan, budget=options.budget or each * plan.splits)
+
+
+def _fitted(plan: Plan, options: Options, cost: Cost, seconds: float, may_change_runs: bool) -> Plan:
+    """The fullest plan that fits the time, or else the smallest honest one."""
+    for each in _ever_smaller(plan, options, cost, may_change_runs):
+        usual = replace(each, budget=None if each.trials else _FOR_EACH_OPTIMIZER * _USUAL_FIELD * each.splits)
+        if (expected_seconds(usual, cost, _USUAL_FIELD, _USUAL_CORES) if cost.weights else math.inf) <= seconds:
+            break
+    return each
 
 
 def _ever_smaller(plan: Plan, options: Options, cost: Cost, may_change_runs: bool) -> Iterator[Plan]:
@@ -193,10 +202,10 @@ def _ever_smaller(plan: Plan, options: Options, cost: Cost, may_change_runs: boo
 
     epoch = -(-cost.training_rows // max(1, plan.training.batch_size))
     yield from capped(max(5_000, 30 * epoch))
-    for seeds in () if options.seeds else (2, 1):
+    for seeds in () if options.seeds else range(plan.seeds - 1, 0, -1):
         yield (plan := replace(plan, seeds=seeds))
     yield from capped(max(1_000, 5 * epoch))
-    for splits in () if options.splits else range(Plan.splits - 1, _FEWEST_SPLITS - 1, -1):
+    for splits in () if options.splits else range(plan.splits - 1, _FEWEST_SPLITS - 1, -1):
         yield (plan := replace(plan, splits=splits))
     yield from capped(_FEWEST_STEPS)
 

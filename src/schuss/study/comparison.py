@@ -163,7 +163,8 @@ class Comparison:
                 seed = derive_seed(plan.seed, "search", split, *(entry.label for entry in entries))
                 baseline = entries.index(self.baseline) if self.baseline in entries and len(entries) > 1 else None
                 field = [self.recipes[entry] for entry in entries]
-                found[split, entries] = Search(field, self.prior, budget, seed, bool(plan.race_steps), baseline)
+                rivals = sum(entry in self.field for entry in entries)
+                found[split, entries] = Search(field, self.prior, budget, seed, bool(plan.race_steps), baseline, rivals)
         return found
 
     def probe(self, searches: Mapping[Any, Search]) -> None:

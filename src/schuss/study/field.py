@@ -109,6 +109,8 @@ def search(optimizer: str | Rule, /, **settings: Any) -> Entry:
         else:
             given[f"schedule.{name}" if name in ("warmup", "decay") and name not in rule.settings else name] = value
     given = {key: value.item() if isinstance(value, np.generic) else value for key, value in given.items()}
+    for key in (key for key, value in given.items() if not isinstance(value, Range | int | float | str | None)):
+        raise InputError(f"{key} takes a plain value or a schuss.Range(low, high), not {given[key]!r:.60}")
     if TIMESCALE in given and (not entry.has_timescale or "weight_decay" in given):
         raise InputError(f"{TIMESCALE} stands in for a decoupled weight_decay, so {rule.name} cannot take it here")
     for end in ("low", "high"):

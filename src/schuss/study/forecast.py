@@ -64,7 +64,7 @@ def forecast_for(
         executor.fit(pilot.run_bytes)
     if plan.sizes[1:]:
         [smallest] = executor.finish([Job("pilot", 0, (replace(runs[-1], size=plan.sizes[0]),))])
-        widths = {plan.sizes[0]: smallest.value.info.width, plan.sizes[-1]: workload.info.width}
+        widths = {plan.sizes[0]: smallest.value.info.width or 1.0, plan.sizes[-1]: workload.info.width or 1.0}
     seconds = np.mean([done.value.seconds for done in pilots], 0).tolist() if pilots else []
     return Forecast(
         field, plan, workload.cost, executor.workers, minutes, pilots * workload.uses_pytorch, seconds, widths

@@ -3,6 +3,7 @@
 Settings are given by their `Range.coordinate`, and losses as the logarithm of their excess over a floor.
 """
 
+import math
 from functools import cache
 from importlib import resources
 from typing import Any, Literal
@@ -15,6 +16,8 @@ WIDTH, STEPS = 64, 500
 """The model and the run for which the centres hold."""
 
 RATES = ("lr", OTHER_RATE)
+
+_SCALE_FREE = ("sgd", "momentum", "nesterov", "handbrake", "adadelta", "prodigy", "adafactor", "lamb", "lbfgs")
 
 Regime = Literal["fixed length", "early stopping"]
 
@@ -85,13 +88,18 @@ def excess_at(offsets: Any, least: Any, below: Any, above: Any) -> Any:
 def width_exponent(optimizer: str, key: str) -> float:
     """The power of a model's width that the best value of a rate follows.
 
-    An update whose elements keep their size needs a rate of 1 / width (Yang et al. 2022). Muon scales its own for
-    width, and NorMuon's, which matches AdamW's size, grows with the root of the width (Qiu et al. 2025).
+    In theory an update whose elements keep their size needs a rate of 1 / width (Yang et al. 2022), and Muon scales its
+    own for width. These lie between that and what tools/width_rules.py measures on a transformer and an MLP.
     """
     if key == OTHER_RATE:
         return -0.5
-    exponents = {"muon": 0.0, "normuon": -0.5, **dict.fromkeys(_SCALE_FREE, 0.0)}
-    return exponents.get(optimizer, -1.0) if key == "lr" else 0.0
+    exponents = {"muon": -0.1, "normuon": -0.55, **dict.fromkeys(_SCALE_FREE, 0.0)}
+    return exponents.get(optimizer, -0.85) if key == "lr" else 0.0
 
 
-_SCALE_FREE = ("sgd", "momentum", "nesterov", "handbrake", "adadelta", "prodigy", "adafactor", "lamb", "lbfgs")
+def wider(width: float | None) -> float:
+    """Than the model for which the centres hold, in factors of 10.
+
+    The survey's narrower models did not want higher rates on the whole.
+    """
+    return math.log10(max(width or 0, WIDTH) / WIDTH)

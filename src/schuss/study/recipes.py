@@ -75,7 +75,7 @@ def recipes_for(entry: Entry, info: TaskInfo, steps: int, is_fixed: bool, prior:
         raise InputError(f"{entry.label} is given a schedule, but {cause}")
 
     own = {key: span for key, span in given.items() if isinstance(span, Range)}
-    usual = _usual_space(entry, info, takes_schedule)
+    usual = _usual_space(entry, info, is_fixed, takes_schedule)
     space = {key: span for key, span in usual.items() if key not in given} | own
     if "weight_decay" in given:
         space.pop(TIMESCALE, None)
@@ -123,7 +123,7 @@ def plain_recipes(candidate: Candidate, trials: int) -> Recipes:
     return Recipes(candidate, 1, np.array(centre), np.zeros(len(centre)), np.reshape(bounds, (-1, 2)).T, False)
 
 
-def _usual_space(entry: Entry, info: TaskInfo, takes_schedule: bool) -> dict[str, Range]:
+def _usual_space(entry: Entry, info: TaskInfo, is_fixed: bool, takes_schedule: bool) -> dict[str, Range]:
     """A pretrained model gets lower rates. A third party's range stays, since it may be meant for this very model."""
     rule, space = entry.rule, dict(entry.rule.space)
     if isinstance(rule, Rule):
@@ -132,10 +132,9 @@ def _usual_space(entry: Entry, info: TaskInfo, takes_schedule: bool) -> dict[str
         if entry.has_timescale:
             del space["weight_decay"]
             space[TIMESCALE] = _TIMESCALES
-    if takes_schedule:
-        space |= SCHEDULE_SPACE
-        if not (info.clip or info.network or entry.searches_line) and "clip" in entry.modifiers:
-            space["clip"] = _CLIPS
+    space |= SCHEDULE_SPACE if takes_schedule else {}
+    if is_fixed and "clip" in entry.modifiers and not (info.clip or info.network or entry.searches_line):
+        space["clip"] = _CLIPS
     return space
 
 
@@ -144,15 +143,13 @@ def _for_the_model(optimizer: str, key: str, info: TaskInfo) -> float:
     if key == TIMESCALE:
         return math.inf if info.pretrained else 0.0
     is_lowered = info.pretrained and key in RATES and optimizer != "prodigy"
-    wider = math.log10(max(info.width, priors.WIDTH) / priors.WIDTH)
-    return priors.width_exponent(optimizer, key) * wider + math.log10(_FINE_TUNING) * is_lowered
+    return priors.width_exponent(optimizer, key) * priors.wider(info.width) + math.log10(_FINE_TUNING) * is_lowered
 
 
 def _default_coordinate(span: Range, defaults: Mapping[str, object], key: str) -> float:
-    """The middle of the range, if the default lies outside it."""
+    """The nearest to the default within the range, or without a default the middle."""
     default = value_at(defaults, (), key) if setting_of(key) in defaults else None
-    is_inside = isinstance(default, int | float) and span.low <= default <= span.high
-    return span.coordinate(default if is_inside else span.at(0.5))  # type: ignore[arg-type]
+    return span.coordinate(min(max(default, span.low), span.high) if isinstance(default, int | float) else span.at(0.5))
 
 
 def _inside(span: Range, value: float) -> float:

@@ -19,13 +19,13 @@ from scipy.spatial.distance import cdist
 from schuss.study.priors import RATES, Prior, column_of, excess_at
 from schuss.study.recipes import Recipes
 
-_GAPS = np.linspace(-2.5, 2.5, 11)  # in the prior's standard deviations
+_GAPS = np.linspace(-2.5, 4, 14)  # in the prior's standard deviations
 _SHIFTS = np.linspace(-3, 1.5, 37)  # in factors of 10
 _NOISES = (0.1, 1.0, 10.0)  # times the prior's
 LEVEL = 25.0
 """The variance of the losses' level, which the task's units decide."""
-WORST = 60.0
-"""No loss counts as more than so many gaps above the best."""
+WORST = 20.0
+"""No loss counts as further above the best than so many times the median one."""
 
 
 class Proposal(NamedTuple):
@@ -95,14 +95,16 @@ class Response:
         is_short = np.array([each.is_short for each in tried])
         self._is_short, self.is_relative = bool(is_short.all()), bool((losses > 0).all())
         regrets, is_finite = _regrets(losses, is_short), np.isfinite(losses)
+        if len(behind := regrets[is_finite & (regrets > 0)]):
+            regrets = np.minimum(regrets, WORST * np.median(behind))
         gaps = np.exp(prior.gap[0] + prior.gap[1] * _GAPS)
-        ratios = 1 + np.minimum(regrets[:, None] / gaps, WORST)
-        if is_finite.any():  # a smooth model would carry a steep cliff far into the good settings beside it
-            ratios[~is_finite] = np.minimum(2 * ratios[is_finite].max(0), 1 + WORST)
+        ratios = 1 + regrets[:, None] / gaps
+        # A smooth model would carry a steep cliff far into the good settings beside it.
+        ratios[~is_finite] = 2 * ratios[is_finite].max(0, initial=1)
         residuals = np.log(ratios) - layout.expected(rows, _SHIFTS)[..., None]  # [shifts, trials, gaps]
         # The density of the losses themselves, so that gaps can be compared, times the priors.
-        besides = -np.log(regrets[is_finite, None] + gaps).sum(0) - _GAPS**2 / 2
-        besides = besides - 2 * np.log1p((_SHIFTS[:, None, None] / prior.shift) ** 2 / 3)  # Student's t
+        besides = -np.log(regrets[is_finite, None] + gaps).sum(0) + _student(_GAPS)
+        besides = besides + _student(_SHIFTS[:, None, None] / prior.shift)
         values, vectors = eigh(layout.covariance(rows, rows))
         variances, parts = values.clip(0) + prior.noise * np.array(_NOISES)[:, None], vectors.T @ residuals
         evidence = besides - (1 / variances @ parts**2 + np.log(variances).sum(1, keepdims=True)) / 2
@@ -143,6 +145,11 @@ class Response:
         rows = rows.copy()
         rows[:, self.layout.width] = self._is_short
         return rows
+
+
+def _student(z: np.ndarray) -> np.ndarray:
+    """The log density of Student's t with three degrees of freedom, whose tails allow for unusual tasks."""
+    return -2 * np.log1p(z**2 / 3)
 
 
 def _regrets(losses: np.ndarray, is_short: np.ndarray) -> np.ndarray:

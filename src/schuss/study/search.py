@@ -33,7 +33,10 @@ Key = TypeVar("Key")
 
 
 class Search:
-    """`budget` counts full runs. `baseline` is the place of a candidate that is tuned however badly it does."""
+    """`budget` counts full runs. `baseline` is the place of a candidate that is tuned however badly it does.
+
+    Only the first `rivals` candidates compete for the budget; by default all do.
+    """
 
     def __init__(
         self,
@@ -43,9 +46,10 @@ class Search:
         seed: int,
         screens: bool = False,
         baseline: int | None = None,
+        rivals: int | None = None,
     ) -> None:
         self.field, self.prior, self.budget, self.seed = field, prior, budget, seed
-        self.screens, self.baseline = screens, baseline
+        self.screens, self.baseline, self.rivals = screens, baseline, range(rivals or len(field))
         self.tried: list[Proposal] = []
         self.results: list[Trial] = []
         self._rounds = 0
@@ -75,7 +79,8 @@ class Search:
             return []
         if self._rounds:
             full = sum(not each.is_short for each in self.tried)
-            size = _SCREENING_ROUND if is_short else min(max(_SMALLEST_ROUND, full // 3), _LARGEST_ROUND)
+            fewest = _SMALLEST_ROUND if len(self.field) > 1 else 2  # lone candidates have searches beside them
+            size = _SCREENING_ROUND if is_short else min(max(fewest, full // 3), _LARGEST_ROUND)
             found = self._promising(size, is_short, draws)
         else:
             found = [each._replace(is_short=is_short) for each in self._opening(draws)]
@@ -112,7 +117,7 @@ class Search:
     def hopeless(self) -> set[int]:
         """The candidates whose best recipe is clearly behind the leader's."""
         mean, covariance = self.response.joint(self.layout.rows([self.best(at) for at in range(len(self.field))]))
-        leader = int(mean.argmin())
+        leader = min(self.rivals, key=mean.__getitem__)
         doubt = np.sqrt(abs(covariance.diagonal() + covariance[leader, leader] - 2 * covariance[leader]))
         return set(np.flatnonzero(mean - mean[leader] > _HOPE * doubt).tolist()) - {self.baseline, leader}
 
@@ -152,25 +157,21 @@ class Search:
         """Those of the highest expected improvement, each taking those before it as known."""
         bests = self.layout.rows([self.best(place) for place in range(len(self.field))])
         standings = self.response.mean(bests)
-        full = [each.place for each in self.tried if not each.is_short]
-        owed = int(_BASELINE_SHARE * (len(full) + size) + 0.5) - full.count(self.baseline) if not is_short else 0  # type: ignore[arg-type]
-        seen = {
-            (each.place, trial.point)
-            for each, trial in zip(self.tried, self.results, strict=True)
-            if each.is_short == is_short
-        }
-        chosen = self._bracketing(int(standings.argmin()), is_short)
-        seen |= {(each.place, self.point(each)) for each in chosen}
-        if self.baseline is not None and owed > 0:
-            owing = self._bracketing(self.baseline, is_short) if self.baseline != standings.argmin() else []
-            chosen += owing[:owed]
-            chosen += self._choose(
-                [self.baseline], owed - len(owing), bests, standings[self.baseline], is_short, seen, draws
-            )
-        everyone = range(len(self.field))
+        leader = min(self.rivals, key=standings.__getitem__)
+        unknown = (place for place in self.rivals if not self.field[place].is_learnt)
+        chosen = [each for place in dict.fromkeys([leader, *unknown]) for each in self._bracketing(place, is_short)]
         again = self._screened_again(bests, chosen) if self.screens else []
+        seen = {(each.place, self.point(each)) for each in (*self.tried, *chosen) if each.is_short == is_short}
+        if self.baseline is not None and not is_short:
+            full = [each.place for each in (*self.tried, *chosen) if not each.is_short]
+            owed = int(_BASELINE_SHARE * (len(full) - len(chosen) + size) + 0.5) - full.count(self.baseline)
+            own = self._bracketing(self.baseline, False)[: max(owed, 0)] if self.baseline != leader else []
+            seen |= {(each.place, self.point(each)) for each in own}
+            chosen += own + self._choose(
+                [self.baseline], owed - len(own), bests, standings[self.baseline], False, seen, draws
+            )
         size -= len(chosen) + len(again) * is_short
-        return again + chosen + self._choose(everyone, size, bests, standings.min(), is_short, seen, draws)
+        return again + chosen + self._choose(self.rivals, size, bests, standings[leader], is_short, seen, draws)
 
     def _screened_again(self, bests: np.ndarray, chosen: Sequence[Proposal]) -> list[Proposal]:
         """Where the task wants other rates than were expected, a candidate that never had them gets a short run."""

@@ -64,6 +64,11 @@ class Store:
         """The paper whose experiments the folder holds; None for a comparison."""
         return (self.fact("identity", dict[str, Any]) or {}).get("paper")
 
+    def clear(self) -> None:
+        with self._connection:
+            for table in ("facts", "inputs")[: 1 + (self._format > 1)]:
+                self._connection.execute(f"DELETE FROM {table}")
+
     def count(self) -> int:
         return self._connection.execute("SELECT count(*) FROM runs").fetchone()[0]
 
@@ -132,8 +137,9 @@ def study_folder(
         if (folder / name).exists():
             raise InputError(f"{folder} has a {name} that belongs to no study here; choose another folder with --out")
     with _opened(folder, create=True) as store:
-        found = store.fact("identity", dict[str, Any])
-        if found is None:
+        found = store.fact("identity", dict[str, Any]) or {}
+        if not store.count():  # a study that was refused, or not started, has no claim on it
+            store.clear()
             store.save_fact("identity", identity)
         elif differing := [name for name in identity | found if found.get(name) != identity.get(name)]:
             raise AnotherStudy(

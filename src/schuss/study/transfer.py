@@ -25,7 +25,7 @@ CHECKED = (0.5, 1.0, 2.0)
 """The factors on the rates of the three runs at the real size and length."""
 
 # Standard deviations, in factors of 10: of a sweep's best rate, of the search's, and of a rule's exponent.
-_SWEEP_ERROR, _SEARCH_ERROR, _RULE_ERROR = 0.15, 0.12, 0.25
+_SWEEP_ERROR, _SEARCH_ERROR, _RULE_ERROR = 0.12, 0.12, 0.3
 _FURTHEST = 0.6  # from the middle of a sweep
 
 

@@ -60,11 +60,11 @@ class TaskInfo:
     weights: tuple[Weights, ...] = ()
 
     @property
-    def width(self) -> float:
-        """The inputs of a typical hidden weight's neuron; 1 if there are none."""
+    def width(self) -> float | None:
+        """The inputs of a typical hidden weight's neuron, if there are hidden matrices."""
         hidden = [each for each in self.weights if each.is_hidden]
         shares = [each.tensors * math.prod(each.shape) for each in hidden]
-        return math.exp(fmean([math.log(math.prod(each.shape[1:])) for each in hidden], shares)) if hidden else 1.0
+        return math.exp(fmean([math.log(math.prod(each.shape[1:])) for each in hidden], shares)) if hidden else None
 
 
 @dataclass(frozen=True)
