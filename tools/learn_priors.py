@@ -23,6 +23,10 @@ from schuss.tasks.loading import workload_for
 ROOT = Path(__file__).resolve().parents[1]
 IS_OWN = (False, False, True)
 OWN_CENTRES = {"lr": 3.0, "adamw_lr": 0.3, "schedule.decay": 0.08, "p": 0.2}  # standard deviations; else 0.2
+# The fit is mostly to poor recipes, and makes a search creep around its start. So with a fixed length the covariance is
+# widened, and the other settings than the rate are held less firmly. These factors did best on simulated tasks whose
+# best settings scatter as the survey's do.
+WIDENING, LOOSENING = 4.0, 0.4
 ROWS, STEPS = 256, 900  # of a task in a step of the fit, and its steps
 
 
@@ -59,8 +63,8 @@ class Model(torch.nn.Module):
     def __init__(self, tasks):
         super().__init__()
         every = pd.concat(tasks.values())
-        self.names, is_fixed = list(every.optimizer.unique()), bool(every.steps.max())
-        self.spaces = {name: space_of(name, is_fixed) for name in self.names}
+        self.names, self.is_fixed = list(every.optimizer.unique()), bool(every.steps.max())
+        self.spaces = {name: space_of(name, self.is_fixed) for name in self.names}
         self.columns = list(dict.fromkeys(column_of(key) for space in self.spaces.values() for key in space))
         spans = {column_of(key): span for space in reversed(self.spaces.values()) for key, span in space.items()}
         low, self.middle, high = (
@@ -154,7 +158,13 @@ class Model(torch.nn.Module):
         return self
 
     def prior(self):
-        now = {name: value.detach().double().numpy().round(3) for name, value in self.values().items()}
+        now = self.values()
+        if self.is_fixed:
+            now["variance"] = now["variance"] * WIDENING
+            now["curvature"] = now["curvature"] * torch.tensor(
+                [1 if key == "lr" else LOOSENING for key in self.columns]
+            )
+        now = {name: value.detach().double().numpy().round(3) for name, value in now.items()}
         settings = {
             key: SettingPrior(
                 *(now[name][at] for name in ("centre", "drift")), *now["curvature"][:, at], tuple(now["scales"][:, at])

@@ -138,21 +138,6 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
-class Across(nn.Sequential):
-    def forward(self, x):
-        return super().forward(x.mT).mT
-
-
-def mixer():
-    def model():
-        blocks = [
-            Residual(nn.LayerNorm(32), part) for _ in range(2) for part in (Across(mlp(14, 32, 14)), mlp(32, 64, 32))
-        ]
-        return nn.Sequential(nn.Flatten(1, 2), nn.Linear(14, 32), *blocks, nn.Flatten(), nn.Linear(448, 10))
-
-    return task(model, classify, mnist(40_000), 4000)
-
-
 def resnet(rows):
     def model():
         def unit(a, b, stride=1):
@@ -275,13 +260,9 @@ def adapters():
 
 TASKS = {  # with the steps and the batch size
     "decoder": (partial(decoder, 32, 2), 400, 16),
-    "decoder-long": (partial(decoder, 32, 1), 1600, 16),
-    "decoder-wide": (partial(decoder, 128, 1), 300, 16),
     "sorter": (sorter, 200, 32),
     "n-gram": (partial(n_gram, 48), 800, 128),
-    "n-gram-wide": (partial(n_gram, 256), 300, 256),
     "lstm": (lambda: task(Recurrent, next_byte, source_code(13), 1024), 300, 32),
-    "mixer": (mixer, 400, 32),
     "resnet": (partial(resnet, 3000), 400, 32),
     "overfitted": (overfitted, 500, 64),
     "vae": (vae, 500, 64),

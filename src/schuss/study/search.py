@@ -20,7 +20,7 @@ from schuss.study.recipes import Recipes
 from schuss.study.records import Trial
 from schuss.study.response import Layout, Proposal, Response
 
-_SCREENING_ROUNDS, _SCREENING_ROUND = 2, 8  # after the opening
+_SCREENING_ROUNDS, _SCREENING_ROUND = 3, 8  # after the opening
 _SMALLEST_ROUND, _LARGEST_ROUND = 4, 64
 _BASELINE_SHARE = 1 / 6  # of the full runs
 _POOL, _SHORTLIST = 96, 96
