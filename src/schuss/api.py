@@ -22,13 +22,14 @@ from schuss.report.console import progress_bar, speaker
 from schuss.report.files import publish, write_report
 from schuss.result import Result
 from schuss.study import transfer
-from schuss.study.budget import SHORT, Options, Plan, plan_for
+from schuss.study.budget import SHORT, Options, plan_for
 from schuss.study.cache import RunCache
 from schuss.study.comparison import Comparison
 from schuss.study.executors import Executor, local_executor
 from schuss.study.field import Entry, default_field, digest_of, field_of
 from schuss.study.folders import comparison_folder
 from schuss.study.forecast import Forecast, forecast_for
+from schuss.study.records import Study
 from schuss.study.store import Store, usual_folder
 from schuss.study.workers import spare_processes
 from schuss.tasks.loading import is_own_code, workload_for
@@ -115,9 +116,8 @@ def compare(
     for entry in field:
         digest_of(entry.rule)  # a rule that cannot be compiled fails before anything is read or written
     counts = {"budget": budget, "trials": trials, "splits": splits, "seeds": seeds, "epochs": epochs, "steps": steps}
-    options = _options(
-        counts | {"batch_size": batch_size, "for_steps": for_steps}, minutes, seed, equal, sizes, for_size
-    )
+    counts |= {"batch_size": batch_size, "for_steps": for_steps}
+    options = _options(counts, minutes, seed, equal, sizes, for_size)
     if check and not (options.for_size or options.for_steps):
         raise InputError("--check tries a recipe at the real size or length; give --for-size or --for-steps")
     cores, say = optional_number("jobs", jobs) or joblib.cpu_count(), speaker(progress)
@@ -138,21 +138,15 @@ def compare(
                 store = closing.enter_context(comparison_folder(folder, workload, plan, executor, forecast.pilots))
                 comparison = Comparison(workload, field, plan := forecast.plan_in(store))
                 _announce(comparison, forecast, executor, store, folder, say, confirm)
-                with progress_bar(progress, plan.full_runs(len(field))) as advance:
-                    study = comparison.study(
-                        RunCache(workload, executor, store, _counter(plan, advance)), forecast.seconds
-                    )
-                    if plan.for_size or plan.for_steps:
-                        study = transfer.extrapolated(comparison, study, forecast.widths)
+                study = _measure(comparison, forecast, executor, store, progress)
         study = replace(study, source=_table_arguments(source, target, reading) if workload.info.network else None)
         store.save_fact("study", study)
         if check:
             say("Checking the recipe in three runs at the real size and length.")
             real = load(steps=plan.for_steps or options.steps, sizes=[plan.for_size or plan.size] * bool(plan.size))
             with executor_for(real) as executor:
-                study = transfer.checked(
-                    comparison, study, RunCache(real, executor, store, lambda *_: None, real.digest)
-                )
+                cache = RunCache(real, executor, store, lambda *_: None, real.digest)
+                study = transfer.checked(comparison, study, cache)
             store.save_fact("study", study)
         result = Result(study, store.folder, {entry.label: entry.rule for entry in field}, workload.parameter_groups)
         publish(store, lambda: write_report(study, result.verdict, store.folder), say)
@@ -167,7 +161,7 @@ def _options(counts: dict[str, Any], minutes: Any, seed: Any, equal: str, sizes:
     real = model_sizes("for-size", for_size)
     if len(real) > 1:
         raise InputError("--for-size takes one size")
-    found = Options(
+    return Options(
         **{name: optional_number(name, value) for name, value in counts.items()},
         minutes=minutes,
         seed=whole_number("seed", seed),
@@ -175,19 +169,6 @@ def _options(counts: dict[str, Any], minutes: Any, seed: Any, equal: str, sizes:
         sizes=model_sizes("sizes", sizes),
         for_size=real[0] if real else None,
     )
-    mistakes = {
-        "--steps and --epochs both give the length of a run; leave one out": found.steps and found.epochs,
-        "--budget and --trials both say how much to search; leave one out": found.budget and found.trials,
-        "--budget and --minutes both say how much to search; leave one out": found.budget and minutes,
-        "--equal time needs runs of a fixed length; give --steps": found.equal_time and not found.steps,
-        "--for-steps needs the shorter length to tune on; give --steps": found.for_steps and not found.steps,
-        "--for-size needs the smaller sizes to tune on; give --sizes": found.for_size and not found.sizes,
-        "several --sizes show a trend towards the real size; give --for-size": found.sizes[1:] and not found.for_size,
-        "--trials 1 tunes nothing, so there is nothing to carry": found.trials == 1 and (real or found.for_steps),
-    }
-    for message in (message for message, is_made in mistakes.items() if is_made):
-        raise InputError(message)
-    return found
 
 
 def _for_a_function(field: Sequence[Entry], is_default: bool, options: Options) -> tuple[Entry, ...]:
@@ -225,16 +206,18 @@ def _announce(
         raise InputError("the study was not started")
 
 
-def _counter(plan: Plan, advance: Callable[[float, bool], None]) -> Callable[[Run, bool], None]:
-    seen: set[Run] = set()
+def _measure(comparison: Comparison, forecast: Forecast, executor: Executor, store: Store, progress: bool) -> Study:
+    plan, seen = comparison.plan, set[Run]()
 
     def on_done(run: Run, is_new: bool) -> None:
+        own, full = (each.steps or each.max_steps for each in (run.training, plan.training))
         if run not in seen:
             seen.add(run)
-            own, full = (each.steps or each.max_steps for each in (run.training, plan.training))
             advance(SHORT if own and (not full or own <= full * SHORT) else 1, is_new)
 
-    return on_done
+    with progress_bar(progress, plan.full_runs(len(comparison.field))) as advance:
+        study = comparison.study(RunCache(comparison.workload, executor, store, on_done), forecast.seconds)
+        return transfer.extrapolated(comparison, study, forecast.widths) if plan.for_size or plan.for_steps else study
 
 
 def _plain(reading: dict[str, Any]) -> dict[str, Any]:

@@ -146,3 +146,58 @@ def test_a_trend_counts_the_more_the_further_its_sizes_lie_apart(sizes, least):
 )
 def test_a_check_replaces_the_rate_only_by_a_clearly_better_one(losses, factor):
     assert checked_factor(losses) == factor
+
+
+def test_another_library_s_optimizer_is_clipped_on_sparse_gradients():
+    table = nn.Embedding.from_pretrained(torch.zeros(4, 1), freeze=False, sparse=True)
+    optimizer = schuss.optim.create(torch.optim.SGD, table, lr=1.0, clip=1.0)
+    table(torch.tensor([0, 0, 0, 2, 2, 2, 2])).sum().backward()
+    optimizer.step()
+    assert table.weight.flatten().tolist() == pytest.approx([-0.6, 0, -0.8, 0])
+
+
+class Regression(nn.Sequential):
+    def __init__(self):
+        super().__init__(*mlp())
+
+    def forward(self, x, labels):
+        return {"loss": (super().forward(x) - labels).square().mean()}
+
+
+@pytest.mark.slow
+def test_the_code_for_a_loop_for_lightning_and_for_the_trainer_trains_alike(tmp_path, monkeypatch):
+    """Every batch has the same rows, so their order cannot matter."""
+    import lightning
+
+    def trained(framework, model, train):
+        model.load_state_dict(start, strict=False)
+        names = {"model": model, "train_dataset": [{"x": X[0], "labels": X[0, :1]}] * 64}
+        exec(result.code[framework], names)
+        train(names)
+        return [weight.detach() for weight in model.parameters()]
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.inner = Regression()
+            self.inner.load_state_dict(start)
+
+        def training_step(self, batch):
+            return self.inner(**batch)["loss"]
+
+    def under_lightning(names):
+        Module.configure_optimizers = names["configure_optimizers"]
+        names["trainer"].fit(names["model"], torch.utils.data.DataLoader(names["train_dataset"], 4))
+
+    monkeypatch.chdir(tmp_path)
+    start, batch = Regression().state_dict(), {"x": X[:1], "labels": X[:1, :1]}
+    task = schuss.Task(Regression, step=lambda model, batch: model(*batch)["loss"], train=(X, X[:, :1]), accumulate=2)
+    result = schuss.compare(
+        task, optimizers=schuss.search("momentum", lr=0.05, clip=1.5), steps=12, batch_size=4, budget=4
+    )
+    plain = trained(
+        "PyTorch", Regression(), lambda names: names["fit"]([batch], lambda model, batch: model(**batch)["loss"])
+    )
+    assert not torch.equal(plain[0], start["0.weight"])
+    torch.testing.assert_close(trained("Lightning", Module(), under_lightning), plain)
+    torch.testing.assert_close(trained("Trainer", Regression(), lambda names: names["trainer"].train()), plain)

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import schuss
 from schuss import Task
+from schuss.compiler.arrays.library import orthonormalised
 from schuss.engines.pytorch import updates
 from schuss.engines.pytorch.devices import isolated
 from schuss.engines.pytorch.graphs import can_replay
@@ -71,6 +72,27 @@ def weights_after_steps(entries, device="cpu"):
             stack.keep(np.arange(1, len(entries), 2))
     with stack.evaluation(()):
         return [{name: each.cpu() for name, each in stack.checkpoint(at).items()} for at in range(stack.size)]
+
+
+def test_each_run_of_a_stack_is_clipped_as_its_own_optimizer_would():
+    entries = [(find("momentum"), {"lr": 0.1, "clip": clip}) for clip in (0.5, 0.01, 0.5, None, 0.5, 0.1)]
+    for found, (_, settings) in zip(weights_after_steps(entries), entries[1::2], strict=True):
+        torch.manual_seed(0)
+        optimizer = torch.optim.SGD((model := mlp()).parameters(), momentum=0.9)
+        for step in range(4):
+            optimizer.zero_grad()
+            functional.cross_entropy(model(X), Y).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), settings["clip"] or torch.inf)
+            optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)
+            optimizer.step()
+        torch.testing.assert_close(list(found.values()), list(model.parameters()))
+
+
+@pytest.mark.parametrize("shape", [(3, 7, 7), (2, 9, 4)])
+def test_a_gpu_s_way_to_a_batch_s_qr_gives_lapack_s_factors(shape):
+    matrices = torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(1))
+    matrices[0, :, 2] = matrices[1] = 0
+    torch.testing.assert_close(orthonormalised(matrices), torch.linalg.qr(matrices).Q)
 
 
 def test_tensor_code_in_a_stack_follows_the_kernels(monkeypatch):

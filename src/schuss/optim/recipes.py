@@ -102,8 +102,13 @@ def _another_library_s(kind: type, params: Any, groups: Any, settings: dict[str,
 def _clip(limit: float, optimizer: Any, args: Any, kwargs: Any) -> Any:
     """Clip the gradients that are there, and those that a closure will bring."""
 
+    @torch.no_grad()
     def clip() -> None:
-        nn.utils.clip_grad_norm_(weights_of(optimizer), limit)
+        gradients = [weight.grad for weight in weights_of(optimizer) if weight.grad is not None]
+        norm = nn.utils.get_total_norm([each.coalesce().values() if each.is_sparse else each for each in gradients])
+        factor = (limit / (norm + 1e-6)).clamp(max=1)
+        for gradient in gradients:  # `clip_grad_norm_` refuses sparse ones
+            gradient.mul_(factor.to(gradient.device))
 
     def closure() -> Any:
         loss = given()

@@ -51,7 +51,7 @@ def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
     line = pytorch_line(candidate, choice.params, info.grouped)
     lines = {"PyTorch": line, "Keras": keras_line(candidate, choice.params)}
     if not info.network:
-        values |= {"line": line, "steps": _steps(study, choice), "has_schedule": "schedule" in choice.params}
+        values |= {"line": line, "steps": _steps(study, choice)}
         templates = {"PyTorch": "loop", "Lightning": "lightning", "Trainer": "trainer"}
         return {name: render(f"{template}.py.jinja", **values) for name, template in templates.items()}
     if steps := _steps(study, choice):

@@ -49,6 +49,10 @@ def show(study: Study, verdict: Verdict, console: Console) -> None:
     console.print(_ranking(study, verdict))
     say()
     others = "".join(f", {BASELINE_WORDS[name]} {figure(score)}" for name, score in verdict.baselines.items())
+    if not info.network:
+        for standing in (each for each in verdict.ranking if not each.dropped):
+            say(f"{standing.candidate.label}: {settings_words(standing.params)}")
+        say()
     adamw = "" if verdict.adamw is None else f", tuned AdamW {figure(verdict.adamw)}"
     say(f"To compare: Adam at its defaults {figure(verdict.reference)}{adamw}{others}.")
     say(resolution_words(study, verdict))
@@ -70,21 +74,21 @@ def _understood(info: TaskInfo) -> Iterable[str]:
 
 
 def _ranking(study: Study, verdict: Verdict) -> Grid:
-    """The costs of a step are shown for models. A table's are too small to matter, and are on the page."""
-    costs = ("step", "state") * bool(study.footprints and not study.info.network)
-    numeric = (visible(f"{scored_on(study.info)} {study.info.metric_words}"), "gain", "95% interval", *costs)
-    grid = plain_table(
-        "optimizer", *numeric, "", "typical best settings" if study.splits[1:] else "best settings", right=numeric
-    )
+    """A model's table has the costs of a step. Its recipes are too long for a column, and follow it."""
+    is_table = bool(study.info.network)
+    numeric = [visible(f"{scored_on(study.info)} {study.info.metric_words}"), "gain", "95% interval"]
+    numeric += ["step", "state"] * (not is_table)
+    grid = plain_table("optimizer", *numeric, "", *["typical best settings"] * is_table, right=tuple(numeric))
     for standing in verdict.ranking:
-        found = study.footprints[standing.position] if costs else None
+        found = study.footprints[standing.position] if study.footprints else None
+        costs = [duration(found.step_seconds), memory(found.state_bytes)] if found else ["–", "–"]
         grid.add_row(
             visible(standing.candidate.label),
             figure(standing.score),
             percent(standing.gain.estimate),
             percent_range(standing.gain),
-            *((duration(found.step_seconds), memory(found.state_bytes)) if found else ["–"] * len(costs)),
+            *costs * (not is_table),
             marks(standing, verdict),
-            visible(settings_words(standing.params)),
+            *[visible(settings_words(standing.params))] * is_table,
         )
     return grid

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rich.filesize import decimal
+
 from schuss.rules.schedule import Schedule
 from schuss.study.budget import Plan
 from schuss.study.intervals import Interval
@@ -47,10 +49,7 @@ def duration(seconds: float) -> str:
 
 
 def memory(count: int | None) -> str:
-    if count is None:
-        return "–"
-    unit, size = next((each for each in (("GB", 1e9), ("MB", 1e6)) if count >= each[1]), ("kB", 1e3))
-    return f"{count / size:.3g} {unit}"
+    return "–" if count is None else decimal(count)
 
 
 def listing(names: Sequence[str], most: int = 8) -> str:
@@ -147,7 +146,9 @@ def effects_words(study: Study) -> str:
     if not ranked or not ranked[0][1]:
         return ""
     large = [
-        f"{_SETTING_WORDS.get(key, key)} ({rise:.1%})" for key, rise in ranked if rise >= _NOTICEABLE * ranked[0][1]
+        f"{_SETTING_WORDS.get(key, key)} ({100 * rise:g}%)"
+        for key, rise in ranked
+        if rise >= _NOTICEABLE * ranked[0][1]
     ]
     small = [_SETTING_WORDS.get(key, key) for key, _ in ranked[len(large) :]]
     rest = f", and little with {listing(small)}" if small else ""
@@ -212,6 +213,7 @@ def _ties(verdict: Verdict, rows: str, is_repeated: bool) -> str:
         )
         return f"On the {rows} rows, {claim}."
     spread = tied[0].gain.estimate - tied[-1].gain.estimate
+    spread = spread if is_repeated else abs(tied[-1].score - tied[0].score) / (abs(tied[0].score) or 1)
     who = f"the {field}" if len(tied) == field else f"the best {len(tied)} of the {field}"
     what = "optimizers" if is_repeated else "recipes"
     return f"The {rows} rows cannot tell {who} {what} apart; they lie within {spread:.1%}."

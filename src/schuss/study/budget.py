@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from schuss.engines.training import Training
+from schuss.errors import InputError
 from schuss.tasks.info import Cost
 
 SHORT = 0.25
@@ -39,9 +40,9 @@ class Plan:
     """How many candidates get final runs, with AdamW among them; None for all."""
     equal_time: bool = False
     """Whether each candidate's runs take as long as AdamW's, rather than as many steps."""
-    sizes: tuple[float, ...] = ()
+    sizes: tuple[int | float, ...] = ()
     """In rising order. The search uses the last."""
-    for_size: float | None = None
+    for_size: int | float | None = None
     for_steps: int | None = None
 
     @property
@@ -90,6 +91,21 @@ class Options:
     sizes: tuple[float, ...] = ()
     for_size: float | None = None
     for_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        mistakes = {
+            "--steps and --epochs both give the length of a run; leave one out": self.steps and self.epochs,
+            "--budget and --trials both say how much to search; leave one out": self.budget and self.trials,
+            "--budget and --minutes both say how much to search; leave one out": self.budget and self.minutes,
+            "--equal time needs runs of a fixed length; give --steps": self.equal_time and not self.steps,
+            "--for-steps needs the shorter length to tune on; give --steps": self.for_steps and not self.steps,
+            "--for-size needs the smaller sizes to tune on; give --sizes": self.for_size and not self.sizes,
+            "several --sizes show a trend towards the real size; give --for-size": self.sizes[1:] and not self.for_size,
+            "--trials 1 tunes nothing, so there is nothing to carry": self.trials == 1
+            and (self.for_size or self.for_steps),
+        }
+        for message in (message for message, is_made in mistakes.items() if is_made):
+            raise InputError(message)
 
 
 def expected_steps(training: Training, cost: Cost) -> int:

@@ -35,7 +35,7 @@ RECORDS = {
     "Curves": "steps training_loss validation_loss training_accuracy validation_accuracy statistics path",
     "Study": "info plan pace candidates splits runs steps profiles failures source footprints effects extrapolation",
     "TaskInfo": "name target problem rows classes columns notes model network metric metric_words higher_is_better "
-    "fixed_test digest pretrained tested clip grouped scheduled is_function weights",
+    "fixed_test digest pretrained tested clip grouped scheduled is_function weights accumulate",
     "Plan": "trials splits seeds seed training race_steps budget finalists equal_time sizes for_size for_steps",
     "Training": "epochs batch_size patience max_steps steps",
     "Pace": "rows batch_size steps interval",

@@ -54,7 +54,7 @@ class Recipes:
         values = {key: _inside(span, span.value(at)) for (key, span), at in spans}
         given = self.candidate.given | values
         if TIMESCALE in given:
-            rate = given.get("lr", self.candidate.defaults["lr"])
+            rate = given.get("lr", self.candidate.defaults["lr"]) or 1
             values["weight_decay"] = three_digits(1 / (given[TIMESCALE] * share * self.steps * rate))
         return tuple((key, value) for key, value in values.items() if key != TIMESCALE)
 

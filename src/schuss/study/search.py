@@ -71,10 +71,8 @@ class Search:
     def propose(self) -> list[Proposal]:
         """The next round, which is empty once the budget is spent."""
         left = self.budget - sum(map(_cost, self.tried))
-        is_short, draws = (
-            self.screens and self._rounds <= _SCREENING_ROUNDS,
-            np.random.default_rng([self.seed, self._rounds]),
-        )
+        is_short = self.screens and self._rounds <= _SCREENING_ROUNDS
+        draws = np.random.default_rng([self.seed, self._rounds])
         if left < (SHORT if is_short else 1):
             return []
         if self._rounds:

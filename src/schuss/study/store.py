@@ -64,6 +64,10 @@ class Store:
         """The paper whose experiments the folder holds; None for a comparison."""
         return (self.fact("identity", dict[str, Any]) or {}).get("paper")
 
+    def is_unused(self) -> bool:
+        query = "SELECT 1 FROM runs UNION ALL SELECT 1 FROM facts WHERE name IN ('study', 'experiments') LIMIT 1"
+        return not self._connection.execute(query).fetchone()
+
     def clear(self) -> None:
         with self._connection:
             for table in ("facts", "inputs")[: 1 + (self._format > 1)]:
@@ -138,7 +142,7 @@ def study_folder(
             raise InputError(f"{folder} has a {name} that belongs to no study here; choose another folder with --out")
     with _opened(folder, create=True) as store:
         found = store.fact("identity", dict[str, Any]) or {}
-        if not store.count():  # a study that was refused, or not started, has no claim on it
+        if store.is_unused():  # a study that was refused, or not started, has no claim on it
             store.clear()
             store.save_fact("identity", identity)
         elif differing := [name for name in identity | found if found.get(name) != identity.get(name)]:

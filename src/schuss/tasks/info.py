@@ -58,6 +58,7 @@ class TaskInfo:
     is_function: bool = False
     """Whether the user's own code does the training."""
     weights: tuple[Weights, ...] = ()
+    accumulate: int = 1
 
     @property
     def width(self) -> float | None:

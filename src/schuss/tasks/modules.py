@@ -296,6 +296,7 @@ def module_workload(
         clip=spec.clip,
         grouped=bool(task.groups),
         scheduled=bool(task.schedule),
+        accumulate=spec.accumulate,
         weights=tallied(trained_shapes(objective.model)),
     )
     workload = ModuleWorkload(spec, data, scoring, sizes, info, cost, seed, settings, fingerprint)
