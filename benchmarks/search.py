@@ -227,20 +227,18 @@ def reached(name, repeat, searcher, runs):
     return np.log(losses_of(name, label, point)).mean(), seconds / found["plain_run"]
 
 
-def best_set_up(repeats):
-    """By the mean rank of their scores after 50 and 100 runs."""
+def best_of(set_ups, repeats):
+    """In the order of their mean ranks, by their scores after 50 and 100 runs."""
     cases = list(product(CHOSEN_ON, (2 * BUDGET, 4 * BUDGET)))
     scores = np.array(
-        [[[reached(name, at, each, runs)[0] for name, runs in cases] for each in SET_UPS] for at in repeats]
+        [[[reached(name, at, each, runs)[0] for name, runs in cases] for each in set_ups] for at in repeats]
     )
-    for set_up, row in zip(SET_UPS, np.exp(scores.mean(0)), strict=True):
-        print(
-            f"       {set_up}:",
-            ", ".join(f"{name} {loss:.4g} after {runs}" for (name, runs), loss in zip(cases, row, strict=True)),
-        )
+    for set_up, row in zip(set_ups, np.exp(scores.mean(0)), strict=True):
+        losses = (f"{name} {loss:.4g} after {runs}" for (name, runs), loss in zip(cases, row, strict=True))
+        print(f"       {set_up}, {len(repeats)} of each: {', '.join(losses)}")
     if np.isnan(scores).any():
         raise SystemExit("the set-ups have not all run yet")
-    return SET_UPS[int(scores.argsort(1).argsort(1).mean((0, 2)).argmin())]
+    return [set_ups[at] for at in scores.argsort(1).argsort(1).mean((0, 2)).argsort(kind="stable")]
 
 
 def lead(ours, theirs):
@@ -284,7 +282,8 @@ def main(words):
                 reached(name, repeat, searcher, runs)
         return
     targets = Targets()
-    print(f"       Optuna's best set-up is {(peer := best_set_up(range(REPEATS)))}")
+    peer, _ = best_of(best_of(SET_UPS, [0])[:2], repeats)
+    print(f"       Optuna's best set-up is {peer}")
     compare(names, repeats, peer, targets)
     targets.finish()
 

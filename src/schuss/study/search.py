@@ -25,7 +25,7 @@ _SMALLEST_ROUND, _LARGEST_ROUND = 4, 64
 _BASELINE_SHARE = 1 / 6  # of the full runs
 _POOL, _SHORTLIST = 96, 96
 _MOVE, _MOVED = 0.12, 0.4  # a move's size as a share of the range, and the chance that a setting takes part
-_STRIDE = 0.4  # between rates, in factors of 10
+_STRIDE = 0.3  # between rates, in factors of 10
 _MOST_MODELLED = 256  # trials
 _HOPE = 2.0  # standard deviations
 
@@ -156,14 +156,15 @@ class Search:
         bests = self.layout.rows([self.best(place) for place in range(len(self.field))])
         standings = self.response.mean(bests)
         leader = min(self.rivals, key=standings.__getitem__)
-        unknown = (place for place in self.rivals if not self.field[place].is_learnt)
-        chosen = [each for place in dict.fromkeys([leader, *unknown]) for each in self._bracketing(place, is_short)]
+        chosen = self._bracketing(leader, is_short, True)
+        for place in (at for at in self.rivals if at != leader and not self.field[at].is_learnt):
+            chosen += self._bracketing(place, is_short, False)
         again = self._screened_again(bests, chosen) if self.screens else []
         seen = {(each.place, self.point(each)) for each in (*self.tried, *chosen) if each.is_short == is_short}
         if self.baseline is not None and not is_short:
             full = [each.place for each in (*self.tried, *chosen) if not each.is_short]
             owed = int(_BASELINE_SHARE * (len(full) - len(chosen) + size) + 0.5) - full.count(self.baseline)
-            own = self._bracketing(self.baseline, False)[: max(owed, 0)] if self.baseline != leader else []
+            own = self._bracketing(self.baseline, False, True)[: max(owed, 0)] if self.baseline != leader else []
             seen |= {(each.place, self.point(each)) for each in own}
             chosen += own + self._choose(
                 [self.baseline], owed - len(own), bests, standings[self.baseline], False, seen, draws
@@ -181,13 +182,19 @@ class Search:
                 found += [Proposal(place, offsets, True)] * all(abs(rate - offsets[at]) > _STRIDE for rate in own)
         return found
 
-    def _bracketing(self, place: int, is_short: bool) -> list[Proposal]:
-        """A lower or a higher rate, until the best lies between worse ones. That holds however wrong the prior is."""
+    def _bracketing(self, place: int, is_short: bool, at_this_length: bool) -> list[Proposal]:
+        """A lower or a higher rate, until the best lies between worse ones. That holds however wrong the prior is.
+
+        Short runs may favour other rates than full ones, so with `at_this_length` they do not count for those.
+        """
         recipes, best = self.field[place], self.best(place).offsets
         if "lr" not in recipes.keys or recipes.candidate.space["lr"].scale != "log":
             return []
         at, rates = recipes.keys.index("lr"), np.isin(recipes.keys, RATES)
-        tried = np.array([each.offsets[at] for each in self.tried if each.place == place])
+        own = [each for each in self.tried if each.place == place and (each.is_short == is_short or not at_this_length)]
+        if not own:
+            return [Proposal(place, recipes.within_bounds(best + move * _STRIDE * rates), is_short) for move in (0, 1)]
+        tried = np.array([each.offsets[at] for each in own])
         stride = max(_STRIDE, np.ptp(tried) / 2)
         if all(each.diverged for each in self.trials(place)):
             moves = [tried.min() - best[at] - each * _STRIDE for each in (2, 4)]
