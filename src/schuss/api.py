@@ -24,7 +24,7 @@ from schuss.result import Result
 from schuss.study import transfer
 from schuss.study.budget import SHORT, Options, plan_for
 from schuss.study.cache import RunCache
-from schuss.study.comparison import Comparison
+from schuss.study.comparison import Comparison, affordable
 from schuss.study.executors import Executor, local_executor
 from schuss.study.field import Entry, default_field, digest_of, field_of
 from schuss.study.folders import comparison_folder
@@ -132,6 +132,7 @@ def compare(
             if workload.info.is_function:
                 field = _for_a_function(field, optimizers is None, options)
             plan = plan_for(options, workload.cost, is_own, len(field))
+            field = affordable(field, plan) if optimizers is None else field
             with executor_for(workload) as executor:
                 forecast = forecast_for(workload, executor, field, plan, options)
                 folder = None if out is None else Path(out).expanduser()

@@ -93,6 +93,11 @@ def test_a_larger_budget_reuses_every_trial_and_the_jobs_change_nothing(runs, tm
     assert gain == pytest.approx(1 - grown["recommendation"]["score"] / grown["tuned_adamw"])
 
 
+def test_a_tiny_budget_tries_fewer_of_the_default_optimizers(runs):
+    tried = set(schuss.compare("diabetes", budget=3, epochs=5, hidden=8).table.optimizer)
+    assert (len(tried), "adamw" in tried, sum(not run.final for run in runs)) == (3, True, 3)
+
+
 def test_trials_give_every_optimizer_the_same_full_runs(runs):
     schuss.compare("diabetes", optimizers="sgd,adamw,muon", steps=100, trials=6, splits=2, seeds=1, hidden=8)
     trials = [(run.rule.name, run.split, run.training.steps) for run in runs if not run.final]
@@ -132,7 +137,7 @@ def test_the_default_budget_grows_with_a_large_field(is_own):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"budget": 1}, "give at least 8"),
+        ({"budget": 2, "optimizers": "sgd,muon"}, "give at least 3"),
         ({"budget": 9, "trials": 2}, "leave one out"),
         ({"budget": 9, "minutes": 2}, "leave one out"),
         ({"equal": "time"}, "give --steps"),

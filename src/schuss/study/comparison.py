@@ -20,7 +20,7 @@ from schuss.study import costs
 from schuss.study.budget import SHORT, Plan, expected_steps, lasting, stretched
 from schuss.study.cache import RunCache
 from schuss.study.field import Entry
-from schuss.study.priors import prior_for
+from schuss.study.priors import Prior, prior_for
 from schuss.study.profiles import profile, target_loss
 from schuss.study.recipes import Recipes, recipes_for
 from schuss.study.records import Failure, Finalist, Footprint, Profile, SplitResult, Study
@@ -50,6 +50,19 @@ def least_budget(field: Sequence[Entry], plan: Plan) -> int:
     return ceil(plan.splits * each + plan.trend_runs)
 
 
+def affordable(field: Sequence[Entry], plan: Plan) -> tuple[Entry, ...]:
+    """A default field, without those that did worst on other tasks if the budget cannot try them all."""
+    learnt, kept = _prior(plan).optimizers, list(field)
+    for entry in sorted(field, key=lambda entry: -learnt[entry.rule.name].excess):
+        if plan.budget and plan.budget < least_budget(kept, plan) and not _is_adamw(entry):
+            kept.remove(entry)
+    return tuple(kept)
+
+
+def _prior(plan: Plan) -> Prior:
+    return prior_for("fixed length" if plan.training.steps else "early stopping")
+
+
 def _is_adamw(entry: Entry) -> bool:
     return entry.rule is _BASELINE.rule
 
@@ -66,7 +79,7 @@ class Comparison:
         self.workload, self.field, self.plan, self.splits = workload, field, plan, range(plan.splits)
         self.info, self.pace, self.entries = workload.info, workload.pace(plan.training), searched(field, plan)
         self.baseline = next(filter(_is_adamw, self.entries), None)
-        self.prior = prior_for("fixed length" if plan.training.steps else "early stopping")
+        self.prior = _prior(plan)
         self.trainings = dict.fromkeys((*self.entries, REFERENCE), plan.training)
         self.recipes = {entry: self._recipes(entry) for entry in self.entries}
         self.robust = robust_choice(field, self.info, plan, self.pace)
