@@ -5,7 +5,6 @@
 What has been run is kept in results/search, as search.py does it.
 """
 
-import math
 import tempfile
 from dataclasses import replace
 from types import SimpleNamespace
@@ -14,8 +13,8 @@ from targets import run_parts
 
 # isort: split
 import numpy as np
-from scipy.stats import binomtest
-from search import fresh_losses, lead, losses_of, searched, stored, task_of, train
+from scipy.stats import binomtest, sem
+from search import fresh_losses, losses_of, searched, stored, task_of, train
 from workloads import WORKLOADS
 
 import schuss
@@ -66,11 +65,11 @@ def carried(targets):
     for name, case in CASES.items():
         if found := stored(f"carried/{name}.json", lambda name=name: carry(name)):
             ours, swept, unchanged = (np.log(found["losses"][kind]) for kind in ("carried", "swept", "unchanged"))
-            (gain, errors), (other, _) = lead(ours, swept), lead(unchanged, swept)
+            error = 100 * sem(ours - swept)  # the seeds are the same
             line = (
-                f"{name}, {found['optimizer']}, {case}: unchanged {-other:+.1%}; carried, {errors:+.1f} standard errors"
+                f"{name}, {found['optimizer']}, {case}: unchanged {np.expm1(np.mean(unchanged - swept)):+.1%}, carried"
             )
-            targets.at_most(line, -100 * gain, math.inf if errors > -2 else 1, "%")
+            targets.at_most(line, 100 * np.expm1(np.mean(ours - swept)), max(1, round(2 * error, 2)), "%")
 
 
 def recommended(losses, seeds):

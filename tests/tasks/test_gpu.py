@@ -12,7 +12,6 @@ from torch.nn import functional
 
 import schuss
 from schuss import Task
-from schuss.compiler.arrays.library import orthonormalised
 from schuss.engines.pytorch import updates
 from schuss.engines.pytorch.devices import isolated
 from schuss.engines.pytorch.graphs import can_replay
@@ -86,13 +85,6 @@ def test_each_run_of_a_stack_is_clipped_as_its_own_optimizer_would():
             optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)
             optimizer.step()
         torch.testing.assert_close(list(found.values()), list(model.parameters()))
-
-
-@pytest.mark.parametrize("shape", [(3, 7, 7), (2, 9, 4)])
-def test_a_gpu_s_way_to_a_batch_s_qr_gives_lapack_s_factors(shape):
-    matrices = torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(1))
-    matrices[0, :, 2] = matrices[1] = 0
-    torch.testing.assert_close(orthonormalised(matrices), torch.linalg.qr(matrices).Q)
 
 
 def test_tensor_code_in_a_stack_follows_the_kernels(monkeypatch):

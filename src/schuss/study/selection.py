@@ -23,8 +23,7 @@ def robust_choice(field: Sequence[Entry], info: TaskInfo, plan: Plan, pace: Pace
     A table's network does better when its decay takes about 30 epochs to act, whatever the table's size. Any other
     model keeps the defaults, since so strong a decay would wipe out pretrained weights. For a model that is known
     to be pretrained no untuned rate is safe, and a run of a fixed length needs its schedule. There, where only
-    some finalists get final runs, and where a recipe is carried, the splits pick
-    among the tuned optimizers alone.
+    some finalists get final runs, and where a recipe is carried, the splits pick among the tuned optimizers alone.
     """
     if (info.pretrained or plan.training.steps or plan.finalists or plan.for_size) and plan.trials != 1:
         return None

@@ -33,24 +33,7 @@ def is_coarse(target: Target) -> bool:
 def decomposed(op: str, x: Tensor) -> Tensor:
     """No library decomposes half precision, and Apple's GPUs have few decompositions."""
     matrix = x.to("cpu" if x.is_mps else x.device, torch.promote_types(x.dtype, torch.float32))
-    if op == "qr" and matrix.is_cuda and math.prod(matrix.shape[:-2]) > 1:
-        return orthonormalised(matrix)
     return (torch.linalg.qr(matrix).Q if op == "qr" else torch.linalg.eigh(matrix).eigenvectors).to(x.device)
-
-
-def orthonormalised(matrices: Tensor) -> Tensor:
-    """The factors Q of a batch. cuSOLVER multiplies the reflections one matrix at a time, and this does all at once.
-
-    Their product is I − V T Vᵀ, where T is the inverse of a triangle of VᵀV (Joffrain et al. 2006).
-    """
-    packed, scales = torch.geqrf(matrices)
-    identity = torch.eye(*matrices.shape[-2:], dtype=matrices.dtype, device=matrices.device)
-    v = packed.tril(-1) + identity
-    scaled = (v * scales[..., None, :]).mT
-    columns = matrices.shape[-1]
-    return identity - v @ torch.linalg.solve_triangular(
-        scaled @ v, scaled[..., :columns], upper=True, unitriangular=True
-    )
 
 
 def library_call(table: Table, batch: list[int], branch: int, call: Call, scratch: Any) -> Callable[[], None]:
