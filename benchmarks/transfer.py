@@ -2,7 +2,7 @@
 
     python benchmarks/transfer.py [carried] [coverage]
 
-What has been run is kept in results/search, as search.py does it.
+What has been run is kept in results/search, as search.py does it. Delete `carried` when the search or its rules change.
 """
 
 import tempfile
