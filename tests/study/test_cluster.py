@@ -69,6 +69,7 @@ def test_gives_the_local_result_and_sends_the_data_once(cluster, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_function_runs_on_the_workers_own_gpus(cluster, tmp_path):
     def pretend():
         import os
