@@ -112,7 +112,7 @@ def test_lightning(example):
 @pytest.mark.parametrize("name", ["gpt", "cnn", "pinn", "lora", "forecaster"])
 def test_the_script_runs_and_its_recipe_repeats_the_study_s_training(name, tmp_path, monkeypatch):
     def briefly(task, compare=schuss.compare, **options):
-        results.append(compare(task, **options | {"steps": 8, "budget": 10, "seeds": 2}))
+        results.append(compare(task, **options | {"steps": 8, "budget": 16, "seeds": 2}))
         return results[0]
 
     results, text = [], (EXAMPLES / f"{name}.py").read_text(encoding="utf-8")

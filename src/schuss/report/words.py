@@ -123,6 +123,7 @@ def why(study: Study, verdict: Verdict) -> str:
         _choice(choice, study),
         _gain(who, choice.gain, "Adam at its defaults"),
         _gain("That is", over, "tuned AdamW") if over and over.estimate else "",
+        "So keep default Adam, or search more." * (not is_repeated and choice.gain.estimate < 0),
         _ties(verdict, rows, is_repeated),
         baseline_words(verdict),
         f"The intervals hold for this one {rows} set only." * (study.info.fixed_test or not is_repeated),

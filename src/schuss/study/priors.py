@@ -15,6 +15,9 @@ from schuss.rules.rule import OTHER_RATE
 WIDTH, STEPS = 64, 500
 """The model and the run for which the centres hold."""
 
+FEWEST_STEPS = 50
+"""Of a run in the survey. A shorter run starts from the same settings."""
+
 RATES = ("lr", OTHER_RATE)
 
 _SCALE_FREE = ("sgd", "momentum", "nesterov", "handbrake", "adadelta", "prodigy", "adafactor", "lamb", "lbfgs")
