@@ -92,7 +92,8 @@ def recipes_for(entry: Entry, info: TaskInfo, steps: int, is_fixed: bool, prior:
         drift.append(prior.setting(key).drift * (is_known and is_fixed))
         if is_known:
             at = (learnt.centres if learnt else {}).get(key, prior.setting(key).centre)
-            at += drift[-1] * math.log10(max(steps, priors.FEWEST_STEPS) / priors.STEPS) + _for_the_model(candidate.name, key, info)
+            at += drift[-1] * math.log10(max(steps, priors.FEWEST_STEPS) / priors.STEPS)
+            at += _for_the_model(candidate.name, key, info)
         elif key == "lr" and is_built_in:  # some defaults, such as SGD's, lie on the edge of what works
             at = span.coordinate(span.at(0.6))
         else:
