@@ -50,11 +50,12 @@ def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
     }
     line = pytorch_line(candidate, choice.params, info.grouped)
     lines = {"PyTorch": line, "Keras": keras_line(candidate, choice.params)}
+    steps = study.steps_of(candidate, carried=True)
     if not info.network:
-        values |= {"line": line, "steps": _steps(study, choice)}
+        values |= {"line": line, "steps": steps}
         templates = {"PyTorch": "loop", "Lightning": "lightning", "Trainer": "trainer"}
         return {name: render(f"{template}.py.jinja", **values) for name, template in templates.items()}
-    if steps := _steps(study, choice):
+    if steps:
         values["training"] = training = lasting(study.plan.training, steps)
         values["pace"] = replace(training.pace(study.pace.rows), batch_size=study.pace.batch_size)
     scores = [fmean([outcome.test_score for outcome in pick(split).outcomes]) for split in study.splits]
@@ -67,12 +68,6 @@ def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
         "highest": figure(max(scores)),
     }
     return {name: render(f"{name.lower()}.py.jinja", line=line, **values) for name, line in lines.items() if line}
-
-
-def _steps(study: Study, choice: Recommendation) -> int | None:
-    """The length of the run that the recipe is for, if that is fixed."""
-    steps = choice.candidate.steps or study.plan.training.steps
-    return steps and round(steps * (study.extrapolation.longer if study.extrapolation else 1))
 
 
 def _data(study: Study) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
             _line(standing)
             | {"tied_with_best": standing.tied_with_best, "diverged": standing.diverged, "dropped": standing.dropped}
             | {"state_bytes": _footprint(study, standing).state_bytes}
-            | {"steps": standing.candidate.steps or study.plan.training.steps}
+            | {"steps": study.steps_of(standing.candidate)}
             for standing in verdict.ranking
         ],
         "recommendation": choice
@@ -57,7 +57,7 @@ def _line(line: Standing | Recommendation) -> dict[str, Any]:
 
 
 def _footprint(study: Study, standing: Standing) -> Footprint:
-    return (study.footprints and study.footprints[standing.position]) or Footprint(math.nan, None)
+    return study.footprint(standing.position) or Footprint(math.nan, None)
 
 
 def timed_rows(study: Study, verdict: Verdict) -> list[dict[str, Any]]:

@@ -80,7 +80,7 @@ def _ranking(study: Study, verdict: Verdict) -> Grid:
     numeric += ["step", "state"] * (not is_table)
     grid = plain_table("optimizer", *numeric, "", *["typical best settings"] * is_table, right=tuple(numeric))
     for standing in verdict.ranking:
-        found = study.footprints[standing.position] if study.footprints else None
+        found = study.footprint(standing.position)
         costs = [duration(found.step_seconds), memory(found.state_bytes)] if found else ["–", "–"]
         grid.add_row(
             visible(standing.candidate.label),

@@ -95,7 +95,9 @@ class Comparison:
         }
         best = {cell: search.point(search.best(at)) for cell, (search, at) in found.items()}
         finalists = self.finalists(list(searches.values()))
-        hopeless = {key: search.hopeless() for key, search in searches.items() if len(key[1]) > 1}
+        hopeless = {
+            key: search.hopeless() for key, search in searches.items() if len(key[1]) > 1 and not self.plan.finalists
+        }
         settings = [(split, entry, best[split, entry]) for split in self.splits for entry in finalists]
         settings += [(split, *each) for split in self.splits for each in ((REFERENCE, ()), self.robust) if each]
         finals = self.finish({setting: self.finals(*setting) for setting in settings}, self.splits)
@@ -107,7 +109,7 @@ class Comparison:
             if entry not in finalists:
                 return Finalist(entry.label, best[split, entry], (), True)
             is_behind = found[split, entry][1] in hopeless.get((split, self.entries), ())
-            return replace(untuned(split, entry, best[split, entry]), dropped=is_behind and not self.plan.finalists)
+            return replace(untuned(split, entry, best[split, entry]), dropped=is_behind)
 
         results = tuple(
             SplitResult(

@@ -142,3 +142,12 @@ class Study:
     effects: dict[str, float] = field(default_factory=dict)
     """For each of the recommended optimizer's settings, by what share the loss varied with it."""
     extrapolation: Extrapolation | None = None
+
+    def footprint(self, at: int) -> Footprint | None:
+        """Of the candidate at a place in the field. Studies before format 3 have none."""
+        return self.footprints[at] if self.footprints else None
+
+    def steps_of(self, candidate: Candidate, carried: bool = False) -> int | None:
+        """The length of a candidate's runs, if that is fixed: as they were tuned, or for the real run."""
+        steps = candidate.steps or self.plan.training.steps
+        return steps and round(steps * self.extrapolation.longer) if carried and self.extrapolation else steps

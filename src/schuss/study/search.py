@@ -110,11 +110,11 @@ class Search:
 
     def standings(self) -> np.ndarray:
         """For each candidate, what the model expects of its best recipe. Less is better."""
-        return self.response.mean(self.layout.rows([self.best(place) for place in range(len(self.field))]))
+        return self.response.mean(self._bests())
 
     def hopeless(self) -> set[int]:
         """The candidates whose best recipe is clearly behind the leader's."""
-        mean, covariance = self.response.joint(self.layout.rows([self.best(at) for at in range(len(self.field))]))
+        mean, covariance = self.response.joint(self._bests())
         leader = min(self.rivals, key=mean.__getitem__)
         doubt = np.sqrt(abs(covariance.diagonal() + covariance[leader, leader] - 2 * covariance[leader]))
         return set(np.flatnonzero(mean - mean[leader] > _HOPE * doubt).tolist()) - {self.baseline, leader}
@@ -133,6 +133,10 @@ class Search:
                 means = self.response.mean(self.layout.inputs(place, line))
                 found[key] = float(f"{self.response.rise(means.min(), means.max()):.2g}")
         return found
+
+    def _bests(self) -> np.ndarray:
+        """The model's inputs for each candidate's best recipe."""
+        return self.layout.rows([self.best(place) for place in range(len(self.field))])
 
     def _opening(self, draws: np.random.Generator) -> list[Proposal]:
         """Every candidate's start. A lone candidate, and one without a learnt start, then tries other rates."""
@@ -153,7 +157,7 @@ class Search:
 
     def _promising(self, size: int, is_short: bool, draws: np.random.Generator) -> list[Proposal]:
         """Those of the highest expected improvement, each taking those before it as known."""
-        bests = self.layout.rows([self.best(place) for place in range(len(self.field))])
+        bests = self._bests()
         standings = self.response.mean(bests)
         leader = min(self.rivals, key=standings.__getitem__)
         chosen = self._bracketing(leader, is_short, True)

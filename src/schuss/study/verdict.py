@@ -173,9 +173,9 @@ def _diverged(finalists: Sequence[Finalist]) -> float:
 
 def _params(study: Study, candidate: Candidate, point: Point, carried: int | None = None) -> dict[str, Any]:
     """The recipe's keyword arguments. With a place in the field, they are those for the real size and length."""
-    steps = candidate.steps or study.plan.training.steps
+    steps = study.steps_of(candidate, carried is not None)
     if carried is not None and study.extrapolation:
-        point, steps = study.extrapolation.points[carried], steps and round(steps * study.extrapolation.longer)
+        point = study.extrapolation.points[carried]
     given = tuple((key, value) for key, value in candidate.given.items() if key != TIMESCALE)
     settings = settings_at(candidate.defaults, point + given)
     return with_schedule(settings | ({"clip": study.info.clip} if study.info.clip else {}), steps)

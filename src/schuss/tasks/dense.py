@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ def dense_weights(data: Encoded, network: Dense) -> tuple[Weights, ...]:
 def dense_cost(data: Encoded, network: Dense, batch_size: int) -> Cost:
     widths = np.array([data.train.x.shape[1], *network.hidden, data.outputs])
     products = widths[:-1] * widths[1:]
-    weights = products.sum() + widths[1:].sum() + 2 * sum(network.hidden[: network.batch_norms])
+    weights = sum(each.tensors * prod(each.shape) for each in dense_weights(data, network))
     flops = 6 * products.sum() - 2 * products[0]  # nothing flows back into the inputs
     if network.hidden and widths[0] > _MANY_INPUTS:  # a tenth stays, for what the sparse layer does to every weight
         flops -= 4 * products[0] * max(0.0, 0.9 - share_of_time(data.train.x))
