@@ -98,7 +98,7 @@ def compare(
         hidden: The widths of a dense network's hidden layers, as (64, 64) or "64,64".
         init: A dense network's initial weights: "fan-in", "glorot", "he" or "small-uniform".
         metric: The test score: "log_loss", "accuracy" or "auc" for classes, else "mse" or "mae".
-        split_by: "random" or "blocks", for a `Task`'s rows; by default blocks if neighbours depend on each other.
+        split_by: "random" or "blocks", in place of what the rows of a table or a `Task` suggest.
         seed: The same seed gives the same result.
         jobs: How many runs go at once; by default one for each core. It never changes the result.
         device: Where a PyTorch model trains; by default on all the GPUs that there are.
@@ -140,7 +140,9 @@ def compare(
                 comparison = Comparison(workload, field, plan := forecast.plan_in(store))
                 _announce(comparison, forecast, executor, store, folder, say, confirm)
                 study = _measure(comparison, forecast, executor, store, progress)
-        study = replace(study, source=_table_arguments(source, target, reading) if workload.info.network else None)
+        if workload.info.network:
+            posed = {"problem": workload.info.problem if metric else None}  # a metric can decide it
+            study = replace(study, source=_table_arguments(source, target, posed | reading | {"split_by": split_by}))
         store.save_fact("study", study)
         if check:
             say("Checking the recipe in three runs at the real size and length.")

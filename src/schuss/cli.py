@@ -97,7 +97,7 @@ def compare(
     hidden: Annotated[Text, _text("WIDTH,...", "The hidden layers (64,64), or none.")] = None,
     init: Annotated[Text, _text("NAME", "Initial weights: fan-in (default), glorot, he or small-uniform.")] = None,
     metric: Annotated[Text, _text("NAME", "The test score: log_loss, accuracy, auc; or mse, mae.")] = None,
-    split_by: Annotated[Text, _text("WAY", "random or blocks: how a Task's rows are split.")] = None,
+    split_by: Annotated[Text, _text("WAY", "random or blocks: how the rows are split.")] = None,
     seed: Seed = 0,
     jobs: Jobs = None,
     device: Device = None,

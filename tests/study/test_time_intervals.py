@@ -32,4 +32,6 @@ def test_equal_optimizers_are_rarely_told_apart(splits, comparisons):
 
 def test_a_study_by_time_gets_those_intervals():
     study = schuss.compare(FRAME, "y", time="day", optimizers="sgd", trials=1, splits=3, seeds=1, epochs=2).study
-    assert judge(study).resolution == pytest.approx(2**0.5 * judge(replace(study, source=None)).resolution)
+    random = replace(study, source=None, info=replace(study.info, chronological=False))
+    assert judge(study).resolution == pytest.approx(2**0.5 * judge(random).resolution)
+    assert judge(study).resolution == judge(replace(study, source=None)).resolution

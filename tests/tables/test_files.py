@@ -2,8 +2,11 @@
 
 import gzip
 import re
+import tracemalloc
+import zipfile
 from csv import Error as CsvError
 from csv import reader
+from importlib import import_module
 from io import StringIO
 
 import numpy as np
@@ -53,6 +56,8 @@ SAVINGS = {
     "CRLF": lambda f: csv(f).replace("\n", "\r\n"),
     "CR": lambda f: csv(f).replace("\n", "\r"),
     "titles": lambda f: "Orders, by city\nExported:,2024-05-01\n\n" + csv(f),
+    "comments": lambda f: "# made by, and for, us\n%\n" * 70 + with_line(f, 50, "# a remark") + "\n# the end",
+    "questions and codes": lambda f: with_line(f, 1, "Sum?,Where?,How often?,When?,In?,Paid?\n{a},{b},{c},{d},{e},{f}"),
     "separator line": lambda f: "sep=;\n" + csv(f, sep=";"),
     "group names": lambda f: "Order,,Order,Order,Client,Client\n" + csv(f),
     "units row": lambda f: with_line(f, 1, "EUR,,times,,,"),
@@ -140,15 +145,25 @@ def test_arrow_reads_what_the_csv_module_does_or_declines(separator):
     assert taken > 75
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.CSV.GZ"])
+WRITERS = {
+    "a.xlsx": lambda f, path: f.to_excel(path, index=False, startrow=2, startcol=1),
+    "a.parquet": pd.DataFrame.to_parquet,
+    "a.feather": pd.DataFrame.to_feather,
+    "a.orc": pd.DataFrame.to_orc,
+    "a.json": lambda f, path: f.to_json(path, date_format="iso"),
+    "a.jsonl.gz": lambda f, path: f.to_json(path, orient="records", lines=True, date_format="iso"),
+    "a.xml": lambda f, path: f.to_xml(path, index=False, parser="etree"),
+    "a.dta": lambda f, path: f.to_stata(path, write_index=False, version=118),
+    "a.csv.zst": lambda f, path: path.write_bytes(pa.compress(csv(f).encode(), "zstd")),
+    **dict.fromkeys(
+        ["a.CSV.GZ", "a.csv.bz2", "a.csv.xz", "a.zip", "a.tar.gz"], lambda f, path: f.to_csv(path, index=False)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
 def test_other_formats(orders, tmp_path, name):
-    path = tmp_path / name
-    if name.endswith("xlsx"):
-        orders.to_excel(path, index=False, startrow=2, startcol=1)
-    elif name.endswith("parquet"):
-        orders.to_parquet(path)
-    else:
-        path.write_bytes(gzip.compress(csv(orders).encode()))
+    WRITERS[name](orders, path := tmp_path / name)
     assert_same(load_table(path, target="paid"), orders)
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(InputError, match=re.escape(name)):
@@ -205,8 +220,123 @@ def test_numbers_as_column_names(load_text):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 4)))
     assert load_text(csv(frame), target="3").target_name == "3"
     years = csv(frame.set_axis([2019, 2021, 2022, 2024], axis="columns"))
-    assert "no header" in load_text(years, target=4).notes[0]
-    assert load_text(years, target="2024", header=True).rows == 30
+    assert load_text(years, target=4).target_name == load_text(years, target="2024").target_name == "2024"
+    assert load_text(csv(frame.set_axis(range(400, 440, 10), axis="columns")), target="430").rows == 30
+    odd = csv(frame.set_axis([7, 3, 2, 4], axis="columns"))
+    assert "no header" in load_text(odd, target=4).notes[0]
+    assert load_text(odd, target=4, header=True).rows == 30
+
+
+def test_years_in_the_first_row_of_data_are_no_header(load_text):
+    built = np.random.default_rng(0).integers(1900, 2000, 60)
+    assert load_text("".join(f"{year},{year + 3 + year % 7},2010\n" for year in built), target=2).rows == 60
+
+
+def test_comments_around_columns_lined_up_with_spaces(orders, load_text):
+    frame = orders.drop(columns="city")
+    head, *lines = frame.to_string(index=False).splitlines()
+    remarks = [f"# remark {at}, on the instruments" for at in range(150)]
+    table = load_text("\n".join([*remarks, f"# {head}", *lines[:70], "# moved to a new site that day", *lines[70:]]))
+    assert_same(table, frame)
+    assert table.notes[0] == "Skipped 150 lines of comments above the table."
+
+
+def test_a_hash_may_begin_a_name_or_a_value(orders, load_text):
+    for first in ({"#": np.arange(120) % 5}, {"# of rooms": np.arange(120) % 5}, {"#tag": ["#a", "# b", "#c"] * 40}):
+        frame = pd.concat([pd.DataFrame(first), orders], axis="columns")
+        assert_same(load_text(csv(frame)), frame)
+
+
+def test_spaces_with_one_tab_before_the_last_field(load_text):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(9, 500, (60, 4)).round(1)).assign(name=rng.choice(["ford pinto", "amc"], 60))
+    text = "".join(f'{a}   {b}   {c}  {d}\t"{name}"\n' for a, b, c, d, name in frame.to_numpy())
+    assert load_text(text, target=1).digest == load_table(frame, target="0").digest
+
+
+@pytest.mark.parametrize("target", ["Region", "Tea", 8])
+def test_a_surveys_two_rows_of_names(load_text, target):
+    rng = np.random.default_rng(0)
+    head = "RespondentID,Do you cook?,Rank these,,,Rate these,,Region\n,Response,Soup,Tea,Rice,Soup,Cake,Response\n"
+    names = ["RespondentID", "Do you cook?", "Rank these: Soup", "Tea", "Rice", "Rate these: Soup", "Cake", "Region"]
+    frame = pd.DataFrame(rng.integers(1, 4, (60, 8)), columns=names).assign(RespondentID=7 * np.arange(60))
+    frame[["Do you cook?", "Region"]] = rng.choice(["A", "B"], (60, 2))
+    found, clean = load_text(head + csv(frame, header=False), target=target), load_table(frame, target=target)
+    assert (found.columns, found.digest) == (clean.columns, clean.digest)
+
+
+def test_years_of_two_digits_lie_close_together(orders, load_text):
+    for first, years in ((1950, 40), (1925, 75), (1995, 50)):
+        days = np.random.default_rng(0).integers(0, 365 * years, 120)
+        frame = orders.assign(day=pd.Timestamp(first, 1, 1) + pd.to_timedelta(days, "D"))
+        assert_same(load_text(csv(frame, date_format="%d/%m/%y")), frame)
+    century = orders.assign(day=[f"13/01/{row % 100:02}" for row in range(120)])
+    with pytest.raises(InputError, match=r'column "day".*all of a century'):
+        load_text(csv(century))
+
+
+def test_three_decimals_among_decimal_commas(orders, load_text):
+    frame = orders.assign(height=np.random.default_rng(0).uniform(1, 9, 120).round(3))
+    commas = spelled(frame, "height", lambda height: f"{height:.3f}".replace(".", ","))
+    text = csv(spelled(commas, "amount", german))
+    assert_same(load_text(text), frame)
+    assert load_text(text, ignore="amount").features[-1].values.max() < 9
+    mixed = frame.assign(height=[*commas.height[:2], "2,5", *frame.height[3:]])
+    for doubtful in (commas.assign(width="2,5"), mixed):
+        with pytest.raises(InputError, match=r'column "height".*--decimal'):
+            load_text(csv(doubtful))
+
+
+def test_an_archive_may_hold_one_table_and_its_description(orders, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "orders.zip", "w") as archive:
+        archive.writestr("README.txt", "About the orders")
+        archive.writestr("__MACOSX/._orders.parquet", "")
+        archive.writestr("data/orders.parquet", orders.to_parquet())
+    assert_same(load_table(path, target="paid"), orders)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("test.csv", csv(orders))
+    with pytest.raises(InputError, match=r'holds "data/orders.parquet", "test.csv"; unpack'):
+        load_table(path, target="paid")
+
+
+def test_arff(orders, tmp_path):
+    frame = orders[["amount", "member", "paid"]]
+    head = (
+        "% about, orders\n@relation o\n@attribute amount numeric\n@attribute member {yes,no}\n@attribute paid {yes,no}"
+    )
+    (path := tmp_path / "a.arff").write_text(f"{head}\n@data\n{csv(frame, header=False, na_rep='?')}")
+    assert_same(load_table(path, target="paid"), frame)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a.pkl.gz", "a pickle"), ("a.sqlite", "a database"), ("a.rds", "R's")])
+def test_other_kinds_of_file_are_refused_by_name(orders, tmp_path, name, cause):
+    orders.to_pickle(tmp_path / name)
+    with pytest.raises(InputError, match=cause):
+        load_table(tmp_path / name, target="paid")
+
+
+def test_a_stray_cell_is_named_before_its_rectangle_is_read(orders, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        orders.to_excel(book, sheet_name="May", index=False)
+        orders.to_excel(book, sheet_name="June", index=False)
+        book.sheets["May"]["AZ100000"] = "x"
+    with pytest.raises(InputError, match=r'"May".*AZ100000'):
+        load_table(path, target="paid", sheet="May")
+    assert load_table(path, target="paid", sheet="June").rows == 120
+
+
+def test_a_text_past_the_limit_of_cells_is_refused_before_it_is_kept(tmp_path, monkeypatch):
+    (path := tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"a,b,c,d\n" + b"1,2,3,4\n" * 1_000_000))
+    monkeypatch.setattr(limits, "MAX_CELLS", 3_900_000)
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 2**12)
+    import_module("clevercsv")
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="cells, and the limit is 3,900,000"):
+            load_table(path, target="a")
+        assert tracemalloc.get_traced_memory()[1] < 2**21
+    finally:
+        tracemalloc.stop()
 
 
 def test_row_names_from_r_do_not_shift_the_columns(orders, load_text):
@@ -259,7 +389,7 @@ def test_nothing_to_read(load_text, text, message):
         load_text(text)
 
 
-@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS", "MAX_TEXT_BYTES", "MAX_ENCODED_CELLS"])
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS", "MAX_BYTES", "MAX_ENCODED_CELLS"])
 def test_limits(orders, load_text, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 5)
     with pytest.raises(InputError, match="limit"):

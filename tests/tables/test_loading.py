@@ -9,6 +9,7 @@ from scipy import sparse
 
 from schuss.data.tables import BUILT_IN, load_table
 from schuss.errors import InputError
+from schuss.tasks.loading import workload_for
 
 ROWS = np.arange(120)
 SHUFFLED = np.random.default_rng(1).permutation(120)
@@ -27,6 +28,12 @@ SHUFFLED = np.random.default_rng(1).permutation(120)
         ("price", SHUFFLED * 37, "number"),
         ("price", np.sort(SHUFFLED**2), "number"),
         ("rank", SHUFFLED + 1, "number"),
+        ("MaleNumber", SHUFFLED**2, "number"),
+        ("price_index", SHUFFLED * 37, "number"),
+        ("NO", SHUFFLED**2, "number"),
+        ("week_number", ROWS % 52 + 1, "number"),
+        ("No", SHUFFLED + 1, "ignored: identifier"),
+        ("account number", 4_000_000 + 9973 * SHUFFLED, "ignored: identifier"),
         ("lipid", SHUFFLED * 3, "number"),
         ("year", ROWS + 1900, "number"),
         ("hour", ROWS % 24, "number"),
@@ -75,7 +82,7 @@ def test_a_stray_is_a_blank_with_a_note(orders, stray):
 
 def test_further_missing_words(orders, load_text):
     clean = load_table(orders, target="paid").digest
-    coded = orders.fillna(-999)
+    coded = orders.fillna(-999)  # which lies among the amounts
     assert load_table(coded, target="paid").digest != clean
     assert load_table(coded, target="paid", missing=[-999]).digest == clean
     assert load_text(coded.to_csv(index=False), missing="-999").digest == clean
@@ -100,6 +107,8 @@ def test_repeated_and_blank_names(orders):
         ([0.5, 1.5, 2], None, "regression", ()),
         ([0.5, 1.5, 2], "multiclass", "multiclass", ("0.5", "1.5", "2")),
         (range(40), None, "regression", ()),
+        (range(11), None, "regression", ()),
+        (range(10), None, "multiclass", tuple("0123456789")),
     ],
 )
 def test_problems(orders, values, asked, problem, classes):
@@ -108,6 +117,62 @@ def test_problems(orders, values, asked, problem, classes):
     assert (table.problem, table.classes, table.rows) == (problem, classes, 120)
     if not classes:
         np.testing.assert_array_equal(table.target, target)
+
+
+@pytest.mark.parametrize(("values", "metric", "problem"), [(15, "accuracy", "multiclass"), (5, "mae", "regression")])
+def test_a_metric_decides_about_whole_numbers(orders, values, metric, problem):
+    assert workload_for(orders.assign(paid=SHUFFLED % values), target="paid", metric=metric).info.problem == problem
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        (SHUFFLED / 4 - 2, [-200]),
+        (600 + 12 * SHUFFLED, [-200]),
+        (SHUFFLED / 4, [-999.9, 9999]),
+        (SHUFFLED, [-9, -8, -7]),
+        (SHUFFLED, [-1]),
+        (1 + SHUFFLED % 7, [98, 99]),
+    ],
+)
+def test_a_code_for_a_blank_is_no_measurement(orders, values, codes):
+    coded = np.where(ROWS < 18, np.resize(codes, 120), values)
+    table = load_table(orders.assign(x=coded), target="paid")
+    assert table.digest == load_table(orders.assign(x=np.where(ROWS < 18, np.nan, values)), target="paid").digest
+    assert f'"x", {", ".join(map(str, codes))} lies far' in table.notes[0]
+    assert load_table(orders.assign(x=coded), target="paid", numbers="x").features[-1].values[0] == codes[0]
+    with pytest.raises(InputError, match=f"--missing={','.join(map(str, codes))},"):
+        load_table(orders.assign(x=coded), target="x", problem="regression")
+    assert load_table(orders.assign(x=coded), target="x", missing=codes).rows == 102
+    assert load_table(orders.assign(x=coded), target="x", numbers="x").rows == 120
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        SHUFFLED % 30 - 2,
+        np.where(ROWS < 40, 0, 500 + SHUFFLED),
+        np.minimum(SHUFFLED, 99),
+        np.maximum(SHUFFLED - 110, -100),
+        np.where(ROWS < 3, 5000, SHUFFLED),
+        np.round(np.random.default_rng(0).standard_t(2, 120) * 9),
+    ],
+)
+def test_ends_caps_and_outliers_are_no_codes(orders, values):
+    np.testing.assert_array_equal(load_table(orders.assign(x=values), target="paid").features[-1].values, values)
+
+
+def test_a_class_called_na(orders, load_text):
+    def classes(labels, na_rep="", **options):
+        return load_text(orders.assign(paid=np.resize(labels, 120)).to_csv(na_rep=na_rep), **options).classes
+
+    assert classes(["EU", "NA", "APAC"]) == ("EU", "NA", "APAC")
+    assert classes(["EU", "NA", "APAC"], missing="NA") == classes(["EU", "NA", "APAC"], "NA") == ("EU", "APAC")
+    assert classes(["yes", "NA", "no"]) == ("no", "yes")
+    assert classes(["cat", "dog"] * 10 + ["NA"]) == ("cat", "dog")
+    with pytest.raises(InputError, match="--missing NA"):
+        classes(["Asia", "NA", "Europe"])
+    assert classes(["Asia", "NA", "Europe"], categories="paid") == ("NA", "Asia", "Europe")
 
 
 def test_rows_without_a_target_are_dropped_and_counted(orders):
@@ -122,6 +187,9 @@ def test_rows_without_a_target_are_dropped_and_counted(orders):
         ("paid", lambda f: f.paid.map({"yes": "settled", "no": "open"})),
         ("paid", lambda f: f.visits.where(f.paid == "yes")),
         ("visits", lambda f: np.log1p(f.visits)),
+        ("paid", lambda f: (f.paid == "yes") ^ (ROWS < 4)),
+        ("visits", lambda f: f.visits.where(ROWS > 5, 0)),
+        ("paid", lambda f: (2000 + f.visits % 9).astype(str) + f.paid.str.upper()),
     ],
 )
 def test_a_giveaway_is_pointed_out(orders, target, leak):

@@ -142,8 +142,18 @@ def test_format_1_opens_and_nothing_else_does(orders, tmp_path):
     stored = Path(__file__).parents[1] / "fixtures" / "preprocessor-1.json"
     data = schuss.prepare(orders, "paid")
     np.testing.assert_allclose(Preprocessor.load(stored).features(orders)[data.rows.test], data.test.x, atol=1e-6)
-    newer = json.dumps(json.loads(stored.read_text("utf-8")) | {"format": 2})
+    newer = json.dumps(json.loads(stored.read_text("utf-8")) | {"format": 3})
     for text, message in [(newer, "newer Schuss"), ("[]", "cannot read"), ('{"format": 1}', "cannot read")]:
         (tmp_path / "other.json").write_text(text)
         with pytest.raises(InputError, match=message):
             Preprocessor.load(tmp_path / "other.json")
+
+
+def test_new_rows_keep_the_codes_and_the_century_of_the_training_rows(orders, tmp_path):
+    born = pd.Timestamp("1940-01-01") + pd.to_timedelta(np.random.default_rng(0).permutation(120) * 151, "D")
+    frame = orders.assign(day=born.strftime("%d/%m/%y"), visits=orders.visits.where(orders.index % 9 > 0, -9999))
+    data = schuss.prepare(frame, "paid")
+    data.preprocessor.save(tmp_path / "saved.json")
+    alone = [Preprocessor.load(tmp_path / "saved.json").features(frame[row : row + 1]) for row in data.rows.test]
+    assert "visits: blank" in data.preprocessor.feature_names
+    np.testing.assert_array_equal(np.vstack(alone), data.test.x)

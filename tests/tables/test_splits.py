@@ -59,7 +59,7 @@ def test_long_group_numbers_stay_distinct(orders, load_text):
         load_table(frame, target="paid", group="account"),
         load_text(frame.to_csv(), group="account"),
     ):
-        assert len(set(table.blocks)) == 12
+        assert len(set(table.division.blocks)) == 12
 
 
 def test_time_splits_test_different_periods_the_last_first(orders):

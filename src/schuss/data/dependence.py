@@ -53,10 +53,10 @@ def dependent_rows(rows: int, inputs: Take, targets: np.ndarray | None, has_clas
         return related and not is_sorted and _correlations(np.hstack(own), np.hstack(near)).max() > chance
 
     is_sorted = targets is not None and len({*np.sign(np.diff(targets)).tolist()} - {0}) == 1
-    return min(most, _reach(is_copied, most) + _reach(are_alike, most)) if own else 0
+    return min(most, reach(is_copied, most) + reach(are_alike, most)) if own else 0
 
 
-def _reach(depends: Callable[[int], bool], most: int) -> int:
+def reach(depends: Callable[[int], bool], most: int) -> int:
     """The first of some growing distances at which rows no longer depend on each other, or 0 if that is 1."""
     lags = np.unique(np.geomspace(1, most, 2 * most.bit_length() + 1).round().astype(int)).tolist()
     held = len(list(takewhile(depends, lags)))

@@ -32,7 +32,7 @@ def split_examples(
     if gap is None:
         parts = at_random(np.ones(rows, np.int64), strata_of(labels, np.arange(rows)), random)
     else:
-        parts = in_blocks(rows, gap, random, not test_rows)
+        parts = in_blocks(np.arange(rows), gap, random, tested=not test_rows)
     if test_rows:
         train = np.flatnonzero((parts == 0) | (parts == 2))
         return Split(train, np.flatnonzero(parts == 1), rows + np.arange(test_rows))
@@ -52,18 +52,26 @@ def longest_gap(rows: int) -> int:
     return rows // (_FEWEST_BLOCKS * (_GAPS_IN_A_BLOCK - 1))
 
 
-def in_blocks(rows: int, gap: int, random: np.random.Generator, tested: bool = True) -> np.ndarray:
-    """Give blocks of neighbouring rows their parts. A row within `gap` of a later part's row gets −1."""
-    count = np.clip(rows // (_GAPS_IN_A_BLOCK * max(gap, 1)), _FEWEST_BLOCKS, _MOST_BLOCKS)
-    blocks = np.roll(np.arange(rows) * count // rows, random.integers(rows))  # so that the cuts differ between splits
-    parts = at_random(np.bincount(blocks), np.zeros(count, np.int16), random)[blocks]
+def in_blocks(
+    places: np.ndarray, gap: int, random: np.random.Generator, labels: np.ndarray | None = None, tested: bool = True
+) -> np.ndarray:
+    """Give each row its part, by blocks of neighbouring places. A row within `gap` of a later part's gets −1.
+
+    `places` numbers the rows in their order, from 0. Rows may share a place.
+    """
+    length, most = places.max() + 1, _MOST_BLOCKS if labels is None else max(_MOST_BLOCKS, 10 * (labels.max() + 1))
+    count = np.clip(length // (_GAPS_IN_A_BLOCK * max(gap, 1)), _FEWEST_BLOCKS, most)
+    blocks = np.roll(
+        np.arange(length) * count // length, random.integers(length)
+    )  # so that splits differ in their cuts
+    parts = at_random(np.bincount(blocks[places]), strata_of(labels, blocks[places]), random)[blocks]
     if not tested:
         parts[parts == 2] = 0
     for later in (2, 1):
         before = np.concatenate([[0], np.cumsum(parts == later)])
-        low, high = (np.clip(np.arange(rows) + reach, 0, rows) for reach in (-gap, gap + 1))
+        low, high = (np.clip(np.arange(length) + reach, 0, length) for reach in (-gap, gap + 1))
         parts[(before[high] > before[low]) & (parts < later)] = -1
-    return parts
+    return parts[places]
 
 
 def strata_of(labels: np.ndarray | None, blocks: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from schuss.data.tables.targets import FEW_VALUES
 from schuss.report.templating import render
 from schuss.report.words import figure
 from schuss.rules.catalogue import CATALOGUE, CLASSES
@@ -74,6 +75,8 @@ def _data(study: Study) -> dict[str, Any]:
     """The arguments of `prepare`, and what the reader has to supply. Early studies did not record them."""
     options = dict({"target": study.info.target} if study.source is None else study.source)
     source = _literal(options.pop("source")) if "source" in options else "table"
+    if len(study.info.classes) > FEW_VALUES:  # as numbers, so many are no longer classes by default
+        options.setdefault("problem", "multiclass")
     options |= {"seed": study.plan.seed} if study.plan.seed else {}
     unnamed = "" if source != "table" else "`table` is what was compared."
     return {

@@ -14,7 +14,7 @@ import numpy as np
 
 from schuss.tasks.runs import Run
 
-FORMAT = 3
+FORMAT = 4
 APPLICATION = int.from_bytes(b"Schs")
 
 _RUNS = "CREATE TABLE runs (key BLOB PRIMARY KEY, outcome BLOB NOT NULL, curves BLOB, run BLOB)"
@@ -35,7 +35,7 @@ RECORDS = {
     "Curves": "steps training_loss validation_loss training_accuracy validation_accuracy statistics path",
     "Study": "info plan pace candidates splits runs steps profiles failures source footprints effects extrapolation",
     "TaskInfo": "name target problem rows classes columns notes model network metric metric_words higher_is_better "
-    "fixed_test digest pretrained tested clip grouped scheduled is_function weights accumulate",
+    "fixed_test digest pretrained tested clip grouped scheduled is_function weights accumulate chronological",
     "Plan": "trials splits seeds seed training race_steps budget finalists equal_time sizes for_size for_steps",
     "Training": "epochs batch_size patience max_steps steps",
     "Pace": "rows batch_size steps interval",
@@ -125,7 +125,7 @@ def fact_from_format_1(name: str, data: bytes) -> bytes:
 
 
 def migrate(connection: sqlite3.Connection, version: int) -> None:
-    """All of it happens, or none. What format 3 added to the records has defaults.
+    """All of it happens, or none. What formats 3 and 4 added to the records has defaults.
 
     A run of format 1 keeps its old key, and no description, until it is next asked for.
     """

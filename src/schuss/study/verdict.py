@@ -73,7 +73,7 @@ class Verdict:
 def judge(study: Study) -> Verdict:
     """The intervals are over the splits, or over the seeds of a lone split."""
     splits, sign = study.splits, 1 if study.info.higher_is_better else -1
-    is_chronological = (study.source or {}).get("time") is not None
+    is_chronological = study.info.chronological or (study.source or {}).get("time") is not None
     repeats: Repeats = "seeds" if len(splits) == 1 else "periods" if is_chronological else "splits"
     worst = [_worst_score(split, sign) for split in splits]
 

@@ -59,6 +59,8 @@ class TaskInfo:
     """Whether the user's own code does the training."""
     weights: tuple[Weights, ...] = ()
     accumulate: int = 1
+    chronological: bool = False
+    """Whether each split trains on the past. Before format 4, only the option `time` shows that."""
 
     @property
     def width(self) -> float | None:

@@ -17,7 +17,7 @@ from schuss.tasks.dense import DenseWorkload, dense_cost, dense_weights
 from schuss.tasks.image_catalogue import IMAGE_TASKS
 from schuss.tasks.images import asks_for_gpu, image_workload
 from schuss.tasks.info import TaskInfo
-from schuss.tasks.metrics import metric_for
+from schuss.tasks.metrics import is_for_classes, metric_for
 from schuss.tasks.protocol import Comparable, table_revision
 from schuss.tasks.sized import SizedWorkload
 from schuss.tasks.task import Task, require_call
@@ -50,7 +50,7 @@ def workload_for(
         device: An image task's dense network trains in PyTorch if this names a GPU.
         steps: The length of a run, if that is fixed.
         batch_size: The user's wish, which a `Task`'s data must allow.
-        split_by: "random" or "blocks", for a `Task`.
+        split_by: "random" or "blocks", for the rows of a table or a `Task`.
         sizes: The arguments of a `Task`'s `model`, in rising order.
         **reading: The options of `load_table`. Those that are None or empty count as not given.
 
@@ -67,9 +67,9 @@ def workload_for(
         path = Path(script[1]).expanduser() if script else None
         task = _load_task(path, script[2] or "") if script and path else source
         return _own_workload(task, Path(text).name, path, metric, seed, steps, batch_size, split_by, sizes)
-    _refuse(text or "a table", "a Task", {"split_by": split_by, "sizes": sizes})
+    _refuse(text or "a table", "a Task", {"sizes": sizes})
     if text in IMAGE_TASKS and not Path(text).is_file():
-        _refuse(text, "tables", reading)
+        _refuse(text, "tables", reading | {"split_by": split_by})
         model = IMAGE_TASKS[text].model
         if isinstance(model, Dense):
             return image_workload(text, _network(model, hidden, init), metric, seed, device)
@@ -80,7 +80,8 @@ def workload_for(
     if asks_for_gpu(device):
         raise InputError(f'a table\'s network trains on the CPU, in the compiled engine; leave out --device "{device}"')
     network = _network(Dense(), hidden, init)
-    return _table_workload(load_table(source, **reading), network, metric, seed)
+    table = load_table(source, split_by=split_by, has_classes=is_for_classes(metric), **reading)
+    return _table_workload(table, network, metric, seed)
 
 
 def is_own_code(source: Any) -> bool:
@@ -178,5 +179,6 @@ def _table_workload(
         fixed_test=False,
         digest=Fingerprint(revision, table.digest, asdict(network), scoring.name, seed).digest,
         weights=dense_weights(data, network),
+        chronological=table.division.chronological,
     )
     return DenseWorkload(info, dense_cost(data, network, Training.batch_size), encode_split, network, seed)

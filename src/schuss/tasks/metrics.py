@@ -84,10 +84,19 @@ METRICS = {
 }
 
 
+def _key(name: object) -> str:
+    return str(name).lower().replace("-", "_")
+
+
+def is_for_classes(name: str | None) -> bool | None:
+    """None if there is no such metric."""
+    return METRICS[_key(name)].for_classes if _key(name) in METRICS else None
+
+
 def metric_for(problem: str, name: str | None) -> Metric:
     """Return the metric of that name, or else the problem's loss."""
     fitting = [each for each, metric in METRICS.items() if metric.for_classes == (problem != "regression")]
-    key = fitting[0] if name is None else str(name).lower().replace("-", "_")
+    key = fitting[0] if name is None else _key(name)
     if key not in fitting:
         raise InputError(f'no metric "{name}" for a {problem} problem; choose from {", ".join(fitting)}')
     return METRICS[key]

@@ -11,7 +11,7 @@ from schuss.data.tables.cells import Cells
 from schuss.data.tables.dates import calendar_of, numbers_as_dates, read_dates, settled_order
 from schuss.data.tables.labels import categorise, categorise_numbers
 from schuss.data.tables.names import listed
-from schuss.data.tables.numerals import Numerals, any_numbers, read_numbers, settled_mark
+from schuss.data.tables.numerals import Numerals, any_numbers, read_numbers, refuse_mixed_marks, settled_mark
 from schuss.data.tables.table import Column, Kind, Notation, Sheet
 from schuss.errors import InputError
 
@@ -35,7 +35,10 @@ def read_columns(
     for name in names:
         raw = sheet.cells[name]
         kind = kinds.get(name, "category" if isinstance(raw, pd.Series) and raw.dtype == "category" else None)
-        columns[name] = column = _read(name, cells := blanks.cells(raw, decimal), kind, decimal, date_order)
+        try:
+            columns[name] = column = _read(name, cells := blanks.cells(raw, decimal), kind, decimal, date_order)
+        except InputError as error:
+            raise InputError(f'column "{name}" of {sheet.name} {error}') from None
         if kind in ("number", "date") and np.isnan(column.values).all():
             raise InputError(
                 f'column "{name}" of {sheet.name} holds no {kind}s that can be read (it begins '
@@ -43,7 +46,12 @@ def read_columns(
             )
     marks = {column.notation.mark for column in columns.values() if column.notation.mark}
     orders = {column.notation.order for column in columns.values() if column.notation.order}
+    if any(column.notation.mark is None for column in columns.values()):
+        others = (blanks.cells(raw, None) for name, raw in sheet.cells.items() if name not in columns)
+        marks |= {found.notation.mark for each in others if (found := read_numbers(each, None)) and found.notation.mark}
     for name, column in columns.items():
+        if not decimal and column.kind == "number" and column.notation.mark and (marks == {*".,"} or column.strays):
+            refuse_mixed_marks(sheet, column, blanks.cells(sheet.cells[name], None), marks)
         if column.notation.mark is None and column.kind != "category":
             mark = settled_mark(sheet, name, blanks.cells(sheet.cells[name], None), marks)
             columns[name] = _read(name, blanks.cells(sheet.cells[name], mark), column.kind, mark, date_order)

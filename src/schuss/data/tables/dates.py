@@ -30,32 +30,49 @@ CALENDARS = {"years": 3e3, "serials": 1e5, "%Y%m": 1e7, "%Y%m%d": 1e8, "seconds"
 """The ways of writing a date as a number, each with the size that its numbers stay below."""
 
 
-def read_dates(cells: Cells, order: str | None, forced: bool = False) -> Numerals | None:
-    """Return a column's dates, if it mostly holds them. If `forced`, return them if there are any."""
+def read_dates(cells: Cells, order: str | None, first_year: int | None = None) -> Numerals | None:
+    """Return a column's dates, if it mostly holds them. Given the training rows' `first_year`, any will do."""
     if cells.is_moments:
         return Numerals(_days(pd.to_datetime(cells.array.to_pandas(), utc=True)), Notation())
     if not cells.is_text:
         return None
-    enough = np.any if forced else cells.mostly
+    enough = np.any if first_year else cells.mostly
     shaped = contains(cells.spellings, f"^({SHAPE})")
     if not enough(shaped):
         return None
-    readings = {key: _parse(cells, shaped, key) for key in ([order] if order else ORDERS)}
+    parsed = {key: _parse(cells, shaped, key) for key in ([order] if order else ORDERS)}
+    readings = {key: days for key, (days, _) in parsed.items()}
     counts = {key: cells.counts[np.isfinite(days)].sum() for key, days in readings.items()}
     best = max(counts, key=counts.__getitem__)
     if not enough(np.isfinite(readings[best])):
         return None
-    if order or len(set(counts.values())) > 1:
-        return Numerals(cells.spread(readings[best]), Notation(order=best))
-    alike = np.array_equal(readings["dmy"], readings["mdy"], equal_nan=True)
-    return Numerals(cells.spread(readings[best]), Notation(order="" if alike else None))
+    found: str | None = best
+    if not order and len(set(counts.values())) == 1:
+        found = "" if np.array_equal(readings["dmy"], readings["mdy"], equal_nan=True) else None
+    days, is_short = parsed[best]
+    if is_short.any():
+        moments = pd.Series(pd.to_datetime(np.round(days[is_short] * 86_400e6), unit="us"))
+        first_year = first_year or _first_year(moments.dt.year.to_numpy())
+        for centuries, own in moments.groupby((first_year + 99 - moments.dt.year) // 100):
+            days[np.flatnonzero(is_short)[own.index]] = _days(own + pd.DateOffset(years=100 * centuries))
+    return Numerals(cells.spread(days), Notation(order=found, first_year=first_year or Notation.first_year))
+
+
+def _first_year(years: np.ndarray) -> int:
+    """Of the century in which years of two digits lie closest together, with their middle not after 2040."""
+    seen = np.unique(years % 100)
+    gaps = np.diff(seen, append=seen[0] + 100)
+    if gaps.max() < 5:
+        raise InputError("has years of two digits from all of a century; save its dates with four")
+    middle = (seen[gaps.argmax()] + gaps.max() // 2 + 50) % 100
+    return int(middle + (2000 if middle <= 40 else 1900) - 50)
 
 
 def settled_order(sheet: Sheet, column: str, cells: Cells, shown: Collection[str]) -> str:
     """Choose between day and month first where both fit. `shown` are the orders of the columns that leave no doubt."""
     if len(shown) == 1:
         return next(iter(shown))
-    day_first, month_first = (_parse(cells, contains(cells.spellings, f"^({SHAPE})"), order) for order in ORDERS)
+    day_first, month_first = (_parse(cells, contains(cells.spellings, f"^({SHAPE})"), order)[0] for order in ORDERS)
     example = cells.spellings[np.argmax(np.nan_to_num(np.abs(day_first - month_first)))]
     raise InputError(
         f'"{example}" in column "{column}" of {sheet.name} may have the day or the month first; '
@@ -81,8 +98,9 @@ def numbers_as_dates(values: np.ndarray, calendar: str) -> np.ndarray:
     return values / (86_400 if calendar == "seconds" else 86_400_000)
 
 
-def _parse(cells: Cells, shaped: np.ndarray, order: str) -> np.ndarray:
-    """Return the days of each spelling."""
+def _parse(cells: Cells, shaped: np.ndarray, order: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the days of each spelling, and whether its year has two digits."""
+    is_short = np.zeros(len(shaped), bool)
     days, pending = np.full(len(shaped), np.nan), cells.spellings.to_pandas()[shaped]
     timed = (f"{day} {clock}" for day, clock in product(ORDERS[order] + CLEAR, CLOCKS))
     for form in ("ISO8601", *ORDERS[order], *CLEAR, *timed, *CLOCKS):
@@ -91,9 +109,9 @@ def _parse(cells: Cells, shaped: np.ndarray, order: str) -> np.ndarray:
         sample = pending.iloc[:: len(pending) // 50 + 1]
         if pd.to_datetime(sample, format=form, errors="coerce", utc=True).notna().any():
             parsed = _days(pd.to_datetime(pending, format=form, errors="coerce", utc=True))
-            days[pending.index] = parsed
+            days[pending.index], is_short[pending.index] = parsed, np.isfinite(parsed) & ("%y" in form)
             pending = pending[np.isnan(parsed)]
-    return days
+    return days, is_short
 
 
 def _days(moments: pd.Series) -> np.ndarray:

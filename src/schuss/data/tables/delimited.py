@@ -1,16 +1,15 @@
-"""Delimited text, plain or gzipped."""
+"""Delimited text."""
 
 import codecs
 import csv
-import gzip
 import io
 import math
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
+from statistics import median_low
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +19,7 @@ from schuss.data.tables import limits
 from schuss.data.tables.cells import TEXT, matches
 from schuss.data.tables.grids import Batch, batches_of, joined
 from schuss.data.tables.layout import TOP
+from schuss.data.tables.names import counted
 from schuss.data.tables.table import Grid
 from schuss.errors import InputError
 
@@ -27,27 +27,60 @@ ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 SEPARATORS = [",", ";", "\t", "|"]
 SNIFFED_LINES = 100
 SNIFFED_CHARACTERS = 300_000
-BLOCK_BYTES = 1 << 24
+_COMMENTS = re.compile(rb"(?:[ \t]*(?:[#%][^\r\n]*)?(?:\r\n?|\n))*+(?=[^#%])")
+_SPACED_NUMBERS = re.compile(r"(?![0-9]{1,3}( [0-9]{3})+[.,\t]) *([-+.0-9eE?]+ +){2,}[-+.0-9eE?]+\s")
 
 
-def read_delimited(path: Path, encoding: str | None) -> Grid:
+def read_delimited(name: str, file: IO[bytes], encoding: str | None) -> Grid:
     """Read every line as a row of text."""
-    content = _as_utf8(path.name, _content(path), encoding)
+    content = _as_utf8(name, _content(name, file), encoding)
     dialect = _dialect(content)
+    content, comments = _without_comments(content, dialect)
+    if dialect["delimiter"] == " ":
+        content = content.replace(b"\t", b" ")
     try:
-        columns = joined(path.name, _regular_batches(content, dialect))
+        columns = joined(name, _regular_batches(content, dialect))
     except (pa.ArrowInvalid, csv.Error):
         reader = csv.reader(_lines(content), **dialect)
         try:
-            columns = joined(path.name, batches_of(reader))
+            columns = joined(name, batches_of(reader))
         except csv.Error as error:
             raise InputError(
-                f"cannot read {path.name} at line {reader.line_num:,} ({error}); is a quote left open?"
+                f"cannot read {name} at line {reader.line_num:,} ({error}); is a quote left open?"
             ) from None
-    return Grid(path.name, columns, dialect["delimiter"])
+    notes = (f"Skipped {counted(comments, 'line')} of comments above the table.",) * bool(comments)
+    return Grid(name, columns, dialect["delimiter"], notes)
 
 
-def _lines(content: bytes) -> Iterator[str]:
+def _comments(content: bytes) -> bytes:
+    """The lines at the top that are empty or start with # or %, unless all do."""
+    return found[0] if (found := _COMMENTS.match(content)) else b""
+
+
+def _without_comments(content: bytes, dialect: dict[str, Any]) -> tuple[bytes, int]:
+    """Empty those lines, and count them. One with the table's number of fields may be its header, and stays."""
+    lines = _comments(content).decode().split("\n")
+    if not (marked := [at for at, line in enumerate(lines) if line.strip()]):
+        return content, 0
+    rest, is_spaced = content[len(_comments(content)) :], dialect["delimiter"] == " "
+
+    def fields(line: str) -> list[str]:
+        return line.split() if is_spaced else next(_loosely(line.splitlines(), dialect))
+
+    width, kept = len(fields(next(_lines(rest)))), {}
+    if not is_spaced:
+        kept = {at: lines[at] for at in marked if len(fields(lines[at])) == width}
+    elif not any(map(str.isdecimal, names := fields(last := lines[marked[-1]]))) and 0 <= len(names) - width <= 1:
+        kept = {marked[-1]: last if len(names) == width else " ".join(names[1:])}
+    return "\n".join(kept.get(at, "") for at in range(len(lines))).encode() + rest, len(marked) - len(kept)
+
+
+def _loosely(lines: Iterable[str], dialect: dict[str, Any]) -> Iterator[list[str]]:
+    """The rows of a piece of text, in which a quote may be left open."""
+    return csv.reader(lines, csv.reader((), **dialect).dialect, strict=False)
+
+
+def _lines(content: bytes) -> IO[str]:
     return io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
 
 
@@ -55,10 +88,14 @@ def _dialect(content: bytes) -> dict[str, Any]:
     """Return the options of `csv.reader`."""
     from clevercsv import Detector
 
-    top = (line.rstrip("\r\n") + "\n" for line in islice(_lines(content), SNIFFED_LINES) if line.strip())
+    lines = _lines(content)
+    lines.seek(len(_comments(content)))
+    top = [line.rstrip("\r\n") + "\n" for line in islice(lines, SNIFFED_LINES) if line.strip()]
     sample = "".join(top)[:SNIFFED_CHARACTERS]
     found = Detector().detect(sample, delimiters=SEPARATORS)
     separator = (found and found.delimiter) or " "
+    if separator == "\t" and 2 * sum(bool(_SPACED_NUMBERS.match(line)) for line in top) > len(top):
+        separator = " "
     unquoted = separator == "\t" and found and not found.quotechar and '"' in sample
     return {
         "delimiter": separator,
@@ -76,7 +113,7 @@ def _regular_batches(content: bytes, dialect: dict[str, Any]) -> Iterator[Batch]
         ArrowInvalid: If they differ in length, or if Arrow might read them in another way than `csv` does.
     """
     reader = csv.reader(_lines(content), **dialect)
-    top = list(islice(reader, TOP))
+    top = list(islice(reader, TOP + _comments(content).count(b"\n")))
     rest = pa.py_buffer(content)[sum(len(line.encode()) for line in islice(_lines(content), reader.line_num)) :]
     separator, quoted = dialect["delimiter"], dialect["quoting"] != csv.QUOTE_NONE and b'"' in content
     if separator == " " or dialect["escapechar"] or not any(top) or (quoted and not _well_quoted(rest, separator)):
@@ -84,7 +121,7 @@ def _regular_batches(content: bytes, dialect: dict[str, Any]) -> Iterator[Batch]
     names = list(map(str, range(len(next(filter(None, reversed(top)))))))
     blocks = pyarrow.csv.open_csv(
         rest,
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=BLOCK_BYTES, column_names=names),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=limits.BLOCK_BYTES, column_names=names),
         pyarrow.csv.ParseOptions(
             delimiter=separator, quote_char=quoted and '"', newlines_in_values=quoted, ignore_empty_lines=False
         ),
@@ -130,18 +167,19 @@ def _is_another_script(content: bytes) -> bool:
     return 3 * sum(length for length in runs if length >= 3) > sum(runs)
 
 
-def _content(path: Path) -> bytes:
-    chunks, size, lines = [], 0, 0
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            while chunk := file.read(BLOCK_BYTES):
-                chunks.append(chunk)
-                size, lines = size + len(chunk), lines + chunk.count(b"\n")
-                if size > limits.MAX_TEXT_BYTES or lines > limits.MAX_ROWS + 1:
-                    raise InputError(
-                        f"{path.name} is past the limit of {limits.MAX_ROWS:,} rows or "
-                        f"{limits.MAX_TEXT_BYTES:,} bytes of text; compare on a random sample of the rows"
-                    )
-    except (EOFError, zlib.error) as error:
-        raise InputError(f"{path.name} is damaged ({error}); fetch or save it again") from None
-    return b"".join(chunks)
+def _content(name: str, file: IO[bytes]) -> bytes:
+    """Its rows are counted first, so that a text past the limits takes no memory."""
+    if file.seekable():
+        size, lines, top = 0, 0, b""
+        for block in limits.blocks_of(name, file):
+            size, lines, top = size + len(block), lines + block.count(b"\n"), top or block[:SNIFFED_CHARACTERS]
+            limits.check_size(name, lines - 1, _width(top) if size > limits.MAX_CELLS else 1)
+        file.seek(0)
+    return b"".join(limits.blocks_of(name, file))
+
+
+@lru_cache(1)
+def _width(top: bytes) -> int:
+    text = top.decode("ascii", "ignore").replace("\0", "").encode()
+    rows = _loosely(_lines(text), _dialect(text))
+    return median_low([len(row) for row in rows if row] or [1])

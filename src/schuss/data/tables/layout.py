@@ -1,6 +1,7 @@
 """Finds the table in a grid of text: below the titles, above the totals, with or without a header."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -31,13 +32,17 @@ def find_table(grid: Grid, header: bool | None, named: Collection[str]) -> Sheet
     if not filled.any():
         raise InputError(f"{grid.name} is empty; save the table again")
     occupied = np.flatnonzero(filled.any(axis=0))
+    comments = _are_comments(grid, occupied)
+    skipped, occupied = occupied[comments].tolist(), occupied[~comments]
     sample = _cells_at(columns, occupied[:SAMPLE])
-    names_at, start = _beginning(sample, header, named)
+    heads, start = _beginning(sample, header, named)
+    names_at = heads[0] if heads else None
     end = start + _length(columns, occupied[start:], int(np.count_nonzero(sample[start : start + 1])))
-    labels = [""] * len(columns) if names_at is None else list(sample[names_at])
+    labels = _survey_names(*sample[heads]) if heads[1:] else list(sample[names_at]) if heads else [""] * len(columns)
 
-    notes = []
-    if skipped := [occupied[row] for row in (*range(start), *range(end, len(occupied))) if row != names_at]:
+    notes = list(grid.notes)
+    skipped += [occupied[row] for row in (*range(start), *range(end, len(occupied))) if row not in heads]
+    if skipped := sorted(skipped):
         texts = [" ".join(filter(None, row)) for row in _cells_at(columns, np.array(skipped))]
         notes.append(f"Skipped {counted(len(skipped), 'row')} around the data: {listed(texts, 3)}.")
     if names_at is None:
@@ -91,8 +96,16 @@ def _fields(columns: Columns) -> np.ndarray:
     return lengths
 
 
-def _beginning(sample: np.ndarray, header: bool | None, named: Collection[str]) -> tuple[int | None, int]:
-    """Return the header's row, if there is one, and the first row of data."""
+def _are_comments(grid: Grid, rows: np.ndarray) -> np.ndarray:
+    """Mark the rows below the first that start with "# ", unless they look like the others."""
+    marked = matches(grid.columns[0], "#( .*)?")[rows] & (rows != rows[0]) & bool(grid.separator)
+    if grid.separator != " " and marked.any():
+        marked &= (lengths := _fields(grid.columns)[rows]) != np.bincount(lengths).argmax()
+    return marked & (2 * marked.sum() < len(rows))
+
+
+def _beginning(sample: np.ndarray, header: bool | None, named: Collection[str]) -> tuple[list[int], int]:
+    """Return the header's rows, of which there are two in a survey, and the first row of data."""
     filled = sample != ""
     cells = pa.array(sample.ravel(), TEXT)
     figures = matches(cells, FIGURE).reshape(sample.shape)
@@ -102,18 +115,22 @@ def _beginning(sample: np.ndarray, header: bool | None, named: Collection[str]) 
     labelling = words[:, numeric].sum(axis=1) > figures[:, numeric].sum(axis=1)
     if numeric.sum() == 1:  # one word may be a stray, if the rest of its row is like the others
         labelling &= [not _recurs(sample[row:], ~numeric).any() for row in range(len(sample))]
+    labelling[:TOP] |= _are_numbered(sample, figures & numeric)
     counts = filled.sum(axis=1)
     usual = np.median(counts[len(counts) // 2 :])
     wide = counts > usual / 2
     first = int(wide[:TOP].argmax())
     # Without a header, a sparse first row is data unless it has words, as a title does.
-    headless = (None, int((wide | ~words.any(axis=1))[:TOP].argmax()))
+    headless = (list[int](), int((wide | ~words.any(axis=1))[:TOP].argmax()))
     if header is False:
         return headless
+    for row in range(max(first - 1, 0), min(first + 1, len(sample) - 2)):
+        if _is_survey(sample[row:], figures[row:] & numeric, numeric):
+            return [row, row + 1], row + 2
 
     full = np.flatnonzero(~labelling[:TOP] & (counts[:TOP] >= usual))
     above = range(first, int(full[0]) + 1 if len(full) else first + 1)
-    wanted = {tidy(name).casefold() for name in named if not name.isdecimal()}
+    wanted = {tidy(name).casefold() for name in named if not name.isdecimal() or int(name) > sample.shape[1]}
     candidates = [row for row in above if wide[row] and wanted & {tidy(cell).casefold() for cell in sample[row]}] or [
         row for row in above if wide[row] and labelling[row]
     ]
@@ -123,8 +140,43 @@ def _beginning(sample: np.ndarray, header: bool | None, named: Collection[str]) 
         row = first
     else:
         return headless
-    has_units = row + 1 < len(sample) and labelling[row + 1] and not figures[row + 1].any()
-    return row, row + 1 + int(has_units and not _recurs(sample[row + 1 :], ~numeric).any())
+    start = row + 1  # units, a survey's questions and their codes may follow
+    while start < min(len(sample), row + 4) and labelling[start] and not figures[start].any():
+        if _recurs(sample[start:], ~numeric).any():
+            break
+        start += 1
+    return [row], start
+
+
+def _are_numbered(sample: np.ndarray, figures: np.ndarray) -> np.ndarray:
+    """Mark the top rows whose figures are years or rise in equal steps, if few rows' are or do."""
+
+    def is_numbered(cells: np.ndarray) -> bool:
+        if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
+            return False
+        steps, are_years = np.diff(numbers := cells.astype(int)), all((numbers > 1800) & (numbers < 2200))
+        return abs(np.sign(steps).sum()) == len(steps) and (are_years or (len(steps) > 3 and not np.ptp(steps)))
+
+    marked = np.array([is_numbered(row[its]) for row, its in zip(sample, figures, strict=True)])
+    return marked[:TOP] & (marked.argmax() == np.arange(len(marked)))[:TOP] & (marked.sum() <= 1 + len(marked) // 20)
+
+
+def _is_survey(rows: np.ndarray, figures: np.ndarray, numeric: np.ndarray) -> bool:
+    """Whether the first row has questions, and the second the parts of those that take several columns."""
+    questions, parts = rows[:2] != ""
+    if questions.sum() < 3 or not questions[0] or parts[0] or figures[:2].any() or not numeric.any():
+        return False
+    return bool((parts & ~questions).any() or (parts.sum() > 1 and not _recurs(rows[1:], ~numeric).any()))
+
+
+def _survey_names(questions: np.ndarray, parts: np.ndarray) -> list[str]:
+    """A question of one column names it. Otherwise the part does, with its question if others have such a part."""
+    owners = np.maximum.accumulate(np.where(questions != "", np.arange(len(questions)), 0))
+    sizes, repeats = np.bincount(owners, parts != ""), Counter(parts)
+    return [
+        question if sizes[at] <= 1 or not part else part if repeats[part] == 1 else f"{questions[at]}: {part}"
+        for question, part, at in zip(questions, parts, owners, strict=True)
+    ]
 
 
 def _recurs(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -1,23 +1,25 @@
 """From a source and a user's options to a `Table`."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from schuss.data.splits import WAYS
 from schuss.data.tables import limits
-from schuss.data.tables.blanks import Blanks
+from schuss.data.tables.blanks import Blanks, codes_in, without_codes
 from schuss.data.tables.columns import read_columns
 from schuss.data.tables.dates import ORDERS
 from schuss.data.tables.encoders import most_inputs
 from schuss.data.tables.names import Name, Names, counted, find_column, listed, several
-from schuss.data.tables.roles import judge
+from schuss.data.tables.neighbours import division_for
+from schuss.data.tables.roles import UNLEARNABLE, judge
 from schuss.data.tables.sources import Source, read_source
-from schuss.data.tables.splits import MIN_BLOCKS, duplicate_blocks
-from schuss.data.tables.table import Column, Kind, Sheet, Table
-from schuss.data.tables.targets import PROBLEMS, giveaways, pose
+from schuss.data.tables.splits import MIN_BLOCKS
+from schuss.data.tables.table import Column, Division, Kind, Sheet, Table
+from schuss.data.tables.targets import PROBLEMS, giveaways, is_na_a_class, pose
 from schuss.errors import InputError
 
 KINDS: dict[str, Kind] = {"--numbers": "number", "--categories": "category", "--dates": "date"}
@@ -40,6 +42,8 @@ def load_table(
     decimal: str | None = None,
     date_order: str | None = None,
     missing: Names = (),
+    split_by: str | None = None,
+    has_classes: bool | None = None,
 ) -> Table:
     """Read a table and work out what its columns are. A column is given by name, or by position from 1.
 
@@ -59,6 +63,8 @@ def load_table(
         decimal: The decimal mark, "." or ",".
         date_order: "dmy" or "mdy", for dates such as 01/02/2024.
         missing: Further words or numbers that stand for a blank.
+        split_by: "random" or "blocks", in place of what the rows suggest.
+        has_classes: Whether a target of whole numbers has classes, if a metric shows that.
 
     Raises:
         InputError: If the source cannot be read, is ambiguous, or poses no problem that can be compared on.
@@ -66,8 +72,9 @@ def load_table(
     _check_choice("--problem", problem, PROBLEMS)
     _check_choice("--decimal", decimal, (".", ","))
     _check_choice("--date-order", date_order, ORDERS)
-    if group is not None and time is not None:
-        raise InputError("--group and --time ask for different splits; give one of them")
+    _check_choice("--split-by", split_by, WAYS)
+    if sum(each is not None for each in (group, time, split_by)) > 1:
+        raise InputError("--group, --time and --split-by ask for different splits; give one of them")
     found = read_source(source, sheet, encoding, header, several(target))
     _check_rows(found.name, found.rows, "row")
     target = _target_name(found, target)
@@ -86,13 +93,22 @@ def load_table(
     if group is not None:
         excluded[group], kinds[group] = "groups the rows", "category"
     wanted = [name for name in found.cells if name not in excluded or name in (group, time)]
-    columns = read_columns(found, wanted, kinds, Blanks(several(missing)), decimal, date_order)
+    words = several(missing)
+    columns = read_columns(found, wanted, kinds, Blanks(words), decimal, date_order)
+    if "NA" not in words and (uses.get(target) == "--categories" or is_na_a_class(found, columns[target])):
+        columns |= read_columns(found, [target], {target: "category"}, Blanks(words, ["NA"]), decimal, date_order)
+    columns |= {name: without_codes(each) for name, each in columns.items() if name not in (*uses, target)}
     required = {"target": columns[target]} | ({} if time is None else {"time": columns[time]})
     kept, dropping = _rows_with(found, required)
     if not kept.all():
         columns = {name: replace(column, values=column.values[kept]) for name, column in columns.items()}
 
-    posed, y, classes, remarks = pose(columns[target], problem)
+    posed, y, classes, remarks = pose(columns[target], problem, None if problem else has_classes)
+    if not classes and target not in uses and (codes := listed(f"{code:.15g}" for code in codes_in(y))):
+        raise InputError(
+            f'the target "{target}" in {found.name} holds {codes}, far from its other values; drop those rows with '
+            f'--missing={codes.replace(chr(34), "").replace(" ", "")}, or keep them with --numbers "{target}"'
+        )
     verdicts = {
         name: excluded.get(name) or judge(columns[name], overruled=name in kinds)
         for name in found.cells
@@ -100,9 +116,15 @@ def load_table(
     }
     features = tuple(verdict for verdict in verdicts.values() if isinstance(verdict, Column))
     _check_features(found.name, features, verdicts, len(y))
-    unread = [_stray_note(column) for column in features if column.strays]
-    key = group or time
-    blocks = duplicate_blocks(features, len(y)) if key is None else _blocks(columns[key])
+    telling = giveaways(features, y, classes)
+    if key := group or time:
+        division = Division(_blocks(columns[key]), chronological=time is not None)
+    else:
+        keys = [columns[name] for name, verdict in verdicts.items() if verdict in UNLEARNABLE]
+        division = division_for(features, keys, y, len(classes), telling, split_by)
+    if division.group and len(features) > 1 and getattr(verdicts[division.group], "kind", "") != "number":
+        verdicts[division.group] = "groups the rows"
+        features = tuple(column for column in features if column.name != division.group)
     return Table(
         name=found.name,
         target_name=target,
@@ -113,12 +135,11 @@ def load_table(
             name: verdict.kind if isinstance(verdict, Column) else f"ignored: {verdict}"
             for name, verdict in verdicts.items()
         },
-        notes=(*found.notes, *dropping, *remarks, *unread, *giveaways(features, y, posed)),
-        digest=_digest(f"{posed} {time is not None}", features, y, blocks),
+        notes=(*found.notes, *dropping, *remarks, *_column_notes(features, telling), *division.notes),
+        digest=_digest(posed, features, y, division),
         features=features,
         target=y,
-        blocks=blocks,
-        chronological=time is not None,
+        division=division,
         dropped=np.flatnonzero(~kept),
         headed=found.headed,
         target_position=list(found.cells).index(target),
@@ -174,11 +195,23 @@ def _rows_with(sheet: Sheet, required: Mapping[str, Column]) -> tuple[np.ndarray
     return kept, notes
 
 
-def _stray_note(column: Column) -> str:
-    return (
-        f'Column "{column.name}" holds {column.kind}s, so {counted(sum(column.strays.values()), "other cell")} '
-        f"({listed(column.strays, 3)}) counted as blank; --categories would keep them."
-    )
+def _column_notes(features: Sequence[Column], telling: Collection[str]) -> Iterator[str]:
+    for column in (column for column in features if column.strays):
+        yield (
+            f'Column "{column.name}" holds {column.kind}s, so {counted(sum(column.strays.values()), "other cell")} '
+            f"({listed(column.strays, 3)}) counted as blank; --categories would keep them."
+        )
+    if coded := [column for column in features if column.notation.codes]:
+        codes = ", ".join(f"{code:.15g}" for code in sorted({code for each in coded for code in each.notation.codes}))
+        yield (
+            f"In {listed((column.name for column in coded), 5)}, {codes} lies far from the other values and counted "
+            "as blank; --numbers would keep it."
+        )
+    for name in telling:
+        yield (
+            f'Column "{name}" all but gives the target away. If it is not known at the time of prediction, leave it '
+            "out with --ignore."
+        )
 
 
 def _check_features(source: str, features: Sequence[Column], reasons: Mapping[str, object], rows: int) -> None:
@@ -204,13 +237,14 @@ def _blocks(column: Column) -> np.ndarray:
     return blocks
 
 
-def _digest(problem: str, features: Iterable[Column], target: np.ndarray, blocks: np.ndarray) -> str:
+def _digest(problem: str, features: Iterable[Column], target: np.ndarray, division: Division) -> str:
     """Hash all that a result depends on. Names and spellings are no part of that."""
-    digest = hashlib.sha256(f"{problem} {len(target)}".encode())
+    gap = "" if division.gap is None else f" {division.gap}"
+    digest = hashlib.sha256(f"{problem} {division.chronological} {len(target)}{gap}".encode())
     for kind, values in (
         *((column.kind, column.values) for column in features),
         ("y", target),
-        ("blocks", blocks),
+        ("blocks", division.blocks),
     ):
         digest.update(kind.encode())
         digest.update(np.where(np.isnan(values), np.inf, values).astype("<f8", copy=False).data)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from schuss.data.tables.cells import Cells, contains, flags, floats, matches, normalised, only
-from schuss.data.tables.table import Notation, Sheet
+from schuss.data.tables.table import Column, Notation, Sheet
 from schuss.errors import InputError
 
 PLAIN = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?(?i:inf|infinity)"
@@ -54,10 +54,22 @@ def settled_mark(sheet: Sheet, column: str, cells: Cells, shown: Collection[str]
             return "."
     elif len(shown) == 1:
         return next(iter(shown))
-    elif separator == "," or (has_point and separator != ";" and not shown):
+    elif not shown and (separator == "," or (has_point and separator != ";")):
         return "."
-    example = only(_undressed(cells.spellings)[0], EITHER_WAY).drop_null()[0]
-    raise InputError(
+    raise _doubt(sheet, column, only(_undressed(cells.spellings)[0], EITHER_WAY).drop_null()[0])
+
+
+def refuse_mixed_marks(sheet: Sheet, column: Column, cells: Cells, shown: Collection[str]) -> None:
+    """Stop at a "6,096" among decimal points, if other cells have decimal commas; and the other way round."""
+    other, bare = "." if column.notation.mark == "," else ",", _undressed(cells.spellings)[0]
+    is_shown = other in shown or any(re.fullmatch(f"-?[0-9]+[{other}][0-9]+", stray) for stray in column.strays)
+    is_grouped = contains(bare, f"[{other}][0-9]{{3}}[.,]").any()  # which shows that it separates thousands
+    if is_shown and not is_grouped and len(found := only(bare, EITHER_WAY.replace(".,", other)).drop_null()):
+        raise _doubt(sheet, column.name, found[0])
+
+
+def _doubt(sheet: Sheet, column: str, example: object) -> InputError:
+    return InputError(
         f'"{example}" in column "{column}" of {sheet.name} may have a decimal mark or a thousands '
         "separator; give the decimal mark with --decimal . or --decimal ,"
     )

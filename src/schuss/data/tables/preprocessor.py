@@ -24,7 +24,7 @@ from schuss.data.tables.sources import as_frame, read_source
 from schuss.data.tables.table import Column, Kind, Notation, Problem, Sheet, Table
 from schuss.errors import InputError, suggestion
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def _values(known: Input, sheet: Sheet, blanks: Blanks) -> np.ndarray:
         raise InputError(
             f'column "{name}" of {sheet.name} holds {listed(strays, 5)} among its {known.kind}s; correct or blank them'
         )
-    return column.values
+    return np.where(np.isin(column.values, notation.codes), np.nan, column.values)
 
 
 def _numbers(known: Input, sheet: Sheet, cells: Cells) -> Numerals:
@@ -200,9 +200,9 @@ def _numbers(known: Input, sheet: Sheet, cells: Cells) -> Numerals:
 
 
 def _dates(known: Input, sheet: Sheet, cells: Cells) -> Numerals:
-    found = read_dates(cells, known.notation.order, forced=True)
+    found = read_dates(cells, known.notation.order, known.notation.first_year)
     if found and found.notation.order is None:
-        found = read_dates(cells, settled_order(sheet, known.name, cells, []), forced=True)
+        found = read_dates(cells, settled_order(sheet, known.name, cells, []), known.notation.first_year)
     if found is None and (calendar := known.notation.calendar):
         return Numerals(numbers_as_dates(_numbers(known, sheet, cells).values, calendar), known.notation)
     return found or Numerals(np.full(sheet.rows, np.nan), known.notation)

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from schuss.data.tables.delimited import read_delimited
-from schuss.data.tables.files import read_parquet, read_workbook
+from schuss.data.tables.files import read_file
 from schuss.data.tables.layout import find_table
 from schuss.data.tables.limits import check_size
 from schuss.data.tables.names import distinct_names
@@ -18,7 +17,6 @@ from schuss.data.tables.table import Sheet
 from schuss.errors import InputError, suggestion
 
 BUILT_IN = ("breast-cancer", "wine", "digits", "diabetes", "iris")
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
 
@@ -27,8 +25,7 @@ def read_source(
     source: Source, sheet: str | None, encoding: str | None, header: bool | None, named: Collection[str]
 ) -> Sheet:
     """Read `source`. `named` are the column names that the user gave, which help to find a file's header."""
-    is_path = isinstance(source, str | os.PathLike)
-    if sheet is not None and not (is_path and Path(str(source)).suffix.lower() in WORKBOOKS):
+    if sheet is not None and not isinstance(source, str | os.PathLike):
         raise InputError("--sheet is for workbooks, such as .xlsx files; leave it out")
     if isinstance(source, pd.DataFrame):
         return _from_frame("the DataFrame", source)
@@ -42,23 +39,14 @@ def read_source(
     if source in BUILT_IN and not path.is_file():
         return _built_in(str(source))
     try:
-        found = _from_file(path, sheet, encoding, header, named)
+        read = read_file(path, sheet, encoding)
+        found = _from_frame(path.name, read) if isinstance(read, pd.DataFrame) else find_table(read, header, named)
         return replace(found, name=found.name.encode(errors="replace").decode())  # a file's name need not be text
     except FileNotFoundError:
         beside = [str(other) for other in path.parent.glob("*")]
         raise InputError(f'no file "{source}"{suggestion(str(path), [*beside, *BUILT_IN])}') from None
     except OSError as error:
         raise InputError(f'cannot read "{source}": {error.strerror or error}') from None
-
-
-def _from_file(
-    path: Path, sheet: str | None, encoding: str | None, header: bool | None, named: Collection[str]
-) -> Sheet:
-    suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq"):
-        return _from_frame(path.name, read_parquet(path))
-    grid = read_workbook(path, sheet) if suffix in WORKBOOKS else read_delimited(path, encoding)
-    return find_table(grid, header, named)
 
 
 def _from_frame(name: str, frame: pd.DataFrame) -> Sheet:

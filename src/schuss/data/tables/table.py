@@ -21,6 +21,7 @@ class Grid:
     name: str
     columns: list[pa.Array]
     separator: str = ""  # of delimited text only: a hint at the decimal mark
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,8 @@ class Notation:
     unit: str = ""  # a currency, a unit or both
     calendar: str = ""  # of dates that are written as numbers
     matching: Matching = "text"  # which spellings of a category are the same
+    first_year: int = 1969  # of the hundred that two digits can mean
+    codes: tuple[float, ...] = ()  # numbers that stand for a blank
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,17 @@ class Column:
     notation: Notation = Notation()
     labels: tuple[str, ...] = ()  # by code
     strays: dict[str, int] = field(default_factory=dict)  # how often each cell occurs that did not fit the kind
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    """Which rows a split keeps together."""
+
+    blocks: np.ndarray  # rows with the same number are never parted
+    chronological: bool = False  # whether the numbers are in order of time, and a split trains on the past
+    gap: int | None = None  # if they are in an order, and a split takes stretches of it that lie so far apart
+    group: str | None = None  # the column whose values Schuss found to be subjects
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,8 +87,7 @@ class Table:
     digest: str
     features: tuple[Column, ...] = field(repr=False, compare=False)
     target: np.ndarray = field(repr=False, compare=False)  # class indices, or float64 values
-    blocks: np.ndarray = field(repr=False, compare=False)  # rows with the same number are never parted
-    chronological: bool  # whether the blocks are moments, numbered in order of time
+    division: Division = field(repr=False, compare=False)
     dropped: np.ndarray = field(repr=False, compare=False)  # the source's rows that had no target or no time
     headed: bool
     target_position: int  # among the source's columns, from 0

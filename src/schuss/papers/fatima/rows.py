@@ -24,8 +24,9 @@ def table_for(data: Any, target: str | int | None) -> Table:
     if data is None:
         if target is not None:
             raise InputError("--target names a column of --data; give both, or neither for Titanic")
-        return replace(load_table(load_titanic().head(_PASSENGERS), target="Survived", ignore=["Name"]), name=TITANIC)
-    table = load_table(data, target=target)
+        passengers = load_titanic().head(_PASSENGERS)
+        return replace(load_table(passengers, target="Survived", ignore=["Name"], split_by="random"), name=TITANIC)
+    table = load_table(data, target=target, split_by="random")  # as she does
     if table.problem != "binary":
         found = f"{len(table.classes)} classes" if table.classes else "numbers"
         raise InputError(
