@@ -1,6 +1,6 @@
 """What Schuss adds to a user's own training loop, and how soon and how well it tells a study's time.
 
-python benchmarks/own_tasks.py [overhead] [estimate] [large]
+python benchmarks/own_tasks.py [overhead] [estimate] [large] [interfaces]
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from targets import fastest, run_parts
+from targets import command, fastest, run_parts, seconds
 
 # isort: split
 import torch
@@ -35,6 +35,14 @@ import runpy, schuss
 gpt = runpy.run_path({str(EXAMPLES / "gpt.py")!r})
 sets = dict(train=gpt["get_batch"], validation=gpt["held_out"][:8])
 task = schuss.Task(lambda: gpt["GPT"](768, 14), step=gpt["step"], groups=gpt["groups"], clip=1.0, **sets)
+"""
+SMALL = """
+import schuss, torch
+from torch import nn
+x = torch.randn(2000, 8, generator=torch.Generator().manual_seed(0))
+def model(width):
+    return nn.Sequential(nn.Linear(8, width), nn.GELU(), nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1))
+task = schuss.Task(model, nn.MSELoss(), (x, x[:, :1] * x[:, 1:2]))
 """
 UNITS = {"h": 3600, "min": 60, "s": 1}
 
@@ -99,25 +107,40 @@ def report_estimate(targets, what, expected, taken):
 
 
 def estimate(targets):
-    small = "--splits 2 --seeds 1 --trials 4"
     for source, options in (
-        ("gpt.py", "--optimizers adamw,muon,soap --steps 300 --batch-size 8"),
-        ("cnn.py", "--optimizers nesterov,muon --steps 300"),
-        ("pinn.py", "--optimizers adam,soap,lbfgs --steps 800"),
-        ("forecaster.py", "--optimizers adamw,soap --steps 600"),
+        ("gpt.py", "--steps 200 --batch-size 8 --budget 16"),
+        ("cnn.py", "--steps 300 --minutes 0.5"),
+        ("pinn.py", "--optimizers adam,soap,lbfgs --steps 800 --splits 2 --seeds 1 --trials 4"),
+        ("forecaster.py", "--steps 300 --budget 16 --equal time"),
     ):
         with tempfile.TemporaryDirectory() as folder:
-            report_estimate(targets, source, *study(str(EXAMPLES / source), f"{options} {small}", folder)[1:])
+            report_estimate(targets, source, *study(str(EXAMPLES / source), options, folder)[1:])
 
 
 def large(targets):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "large.py").write_text(LARGE)
         waited, _, _ = study("large.py", "--steps 1000 --batch-size 8", folder, finish=False)
-        targets.at_most("the plan and the estimate for 100 million weights and 14 optimizers", waited, 20, " s")
+        targets.at_most(
+            "the plan and the estimate for 100 million weights and the default optimizers", waited, 20, " s"
+        )
         options = "--optimizers adamw --steps 6 --batch-size 8 --splits 2 --seeds 1 --trials 2"
         report_estimate(targets, "100 million weights", *study("large.py", options, folder)[1:])
 
 
+def interfaces(targets):
+    """A carried recipe on a model so small that Schuss's own work shows: with nothing compiled, and then again."""
+    options = {"steps": 200, "budget": 20, "sizes": "16,32", "for_size": 128}
+    flags = [each for name, value in options.items() for each in (f"--{name.replace('_', '-')}", value)]
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "small.py")).write_text(SMALL)
+        cold, warm = (command(path, *flags, NUMBA_CACHE_DIR=f"{folder}/cache")[0] for _ in range(2))
+        run = partial(schuss.compare, runpy.run_path(str(path))["task"], **options, progress=False)
+        run(out=Path(folder, "first"))
+        python, again = (seconds(partial(run, out=Path(folder, "second"))) for _ in range(2))
+    print(f"       the command: {cold:.1f} s cold, {warm:.1f} s warm; Python: {python:.1f} s, {again:.1f} s to resume")
+    targets.at_most("the cold command, of the warm one's time", cold / warm, 2)
+
+
 if __name__ == "__main__":
-    run_parts(overhead, estimate, large)
+    run_parts(overhead, estimate, large, interfaces)

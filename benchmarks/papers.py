@@ -30,8 +30,8 @@ from schuss.papers.fatima.defaults import KERAS
 from schuss.papers.laboratory import Options, laboratory, to_the_end
 from schuss.papers.printed import printed
 from schuss.tasks.image_catalogue import BATCH_SIZE
-from schuss.tasks.loading import given_split_workload
 from schuss.tasks.runs import Run
+from schuss.tasks.tables import given_split_workload
 
 KERAS_EPOCHS, NUMPY_STEPS, SEEDS = 10, 5000, 20
 

@@ -18,7 +18,7 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from targets import Targets
+from targets import Targets, stored
 
 # isort: split
 import numpy as np
@@ -43,7 +43,6 @@ from schuss.tasks.loading import workload_for
 from schuss.tasks.runs import Run
 from schuss.tasks.seeds import derive_seed
 
-RESULTS = Path(__file__).resolve().parents[1] / "results" / "search"
 BUDGET, REPEATS, SEEDS = 25, 3, 4
 SET_UPS, CHOSEN_ON = ("tpe", "gp", "tpe-pruned", "gp-pruned"), ("gpt", "pinn")
 RATES = schuss.Range(3e-4, 0.1)
@@ -163,23 +162,6 @@ def schuss_search(name, repeat):
     return {"trials": len(search.tried), "times": [[spent, seconds]], "leaders": [leader], "finalists": finalists}
 
 
-def stored(file, work):
-    """A result from its file, or else made now. None if that is not allowed, or another process is at it."""
-    path = RESULTS / file
-    if not path.exists() and "--stored" not in sys.argv:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        claim = path.with_suffix(".running")
-        try:
-            claim.touch(exist_ok=False)
-        except FileExistsError:
-            return None
-        try:
-            path.write_text(json.dumps(work()) + "\n")
-        finally:
-            claim.unlink()
-    return json.loads(path.read_text()) if path.exists() else None
-
-
 def searched(name, repeat, searcher):
     """Each search also times one plain run, so that times from different machines can be compared."""
 
@@ -197,7 +179,7 @@ def searched(name, repeat, searcher):
         )
         return found | {"plain_run": round(min(times), 2), "optuna": optuna.__version__}
 
-    return stored(f"{searcher}/{name}-{repeat}.json", work)
+    return stored(f"search/{searcher}/{name}-{repeat}.json", work)
 
 
 def fresh_losses(workload, run, seeds=SEEDS):
@@ -214,7 +196,7 @@ def losses_of(name, label, point, seeds=SEEDS):
         return {"optimizer": label, "point": point, "losses": fresh_losses(comparison.workload, run, seeds)}
 
     folder = "scores" if seeds == SEEDS else "seeds"
-    found = stored(f"{folder}/{name}-{derive_seed(label, json.dumps(point)):016x}.json", work)
+    found = stored(f"search/{folder}/{name}-{derive_seed(label, json.dumps(point)):016x}.json", work)
     return found["losses"] if found else [math.nan] * seeds
 
 

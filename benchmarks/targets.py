@@ -1,4 +1,4 @@
-"""What the benchmarks share: timing, and a line for each target."""
+"""What the benchmarks share: timing, stored results, and a line for each target."""
 
 import json
 import os
@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 # These hold old OpenBLAS builds to slower kernels on some machines. No peer should run under them.
 for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(_name, None)
 
+RESULTS = Path(__file__).resolve().parents[1] / "results"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
@@ -22,6 +24,23 @@ class Skipped(SystemExit):
     def __init__(self, reason):
         print(f"skipped: {reason}", flush=True)
         super().__init__(0)
+
+
+def stored(file, work):
+    """A result from `results`, or else made now. None if that is not allowed, or another process is at it."""
+    path = RESULTS / file
+    if not path.exists() and "--stored" not in sys.argv:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        claim = path.with_suffix(".running")
+        try:
+            claim.touch(exist_ok=False)
+        except FileExistsError:
+            return None
+        try:
+            path.write_text(json.dumps(work()) + "\n")
+        finally:
+            claim.unlink()
+    return json.loads(path.read_text()) if path.exists() else None
 
 
 def seconds(work):

@@ -9,12 +9,12 @@ import tempfile
 from dataclasses import replace
 from types import SimpleNamespace
 
-from targets import run_parts
+from targets import run_parts, stored
 
 # isort: split
 import numpy as np
 from scipy.stats import binomtest, sem
-from search import fresh_losses, losses_of, searched, stored, task_of, train
+from search import fresh_losses, losses_of, searched, task_of, train
 from workloads import WORKLOADS
 
 import schuss
@@ -63,7 +63,7 @@ def carry(name):
 
 def carried(targets):
     for name, case in CASES.items():
-        if found := stored(f"carried/{name}.json", lambda name=name: carry(name)):
+        if found := stored(f"search/carried/{name}.json", lambda name=name: carry(name)):
             ours, swept, unchanged = (np.log(found["losses"][kind]) for kind in ("carried", "swept", "unchanged"))
             error = 100 * sem(ours - swept)  # the seeds are the same
             line = (
@@ -81,7 +81,7 @@ def recommended(losses, seeds):
     reference = finalists.pop("adam")
     split = SplitResult(tuple(finalists.values()), reference, None, {}, adamw=finalists["adamw"])
     candidates = tuple(Candidate(label, label, {}, {}, "") for label in finalists)
-    info = SimpleNamespace(higher_is_better=False, clip=None)
+    info = SimpleNamespace(higher_is_better=False, clip=None, chronological=False)
     return judge(Study(info, Plan(), None, candidates, (split,), 0, 0)).recommendation
 
 

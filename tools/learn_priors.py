@@ -1,8 +1,9 @@
 """Fit the search's priors to the surveys, by the marginal likelihood of their losses, and write priors.json.
 
-    python tools/learn_priors.py [FOLDER]
+    python tools/learn_priors.py [PART ...]
 
-It also prints each optimizer's wins, by which the default fields were chosen.
+The parts are the folders of results/survey. The priors of the others are kept. It also prints each optimizer's
+wins, by which the default fields were chosen.
 """
 
 import sys
@@ -21,6 +22,7 @@ from schuss.study.response import LEVEL, WORST
 from schuss.tasks.loading import workload_for
 
 ROOT = Path(__file__).resolve().parents[1]
+REGIMES = {"models": "fixed length", "tables": "early stopping", "coded": "coded table"}
 IS_OWN = (False, False, True)
 OWN_CENTRES = {"lr": 3.0, "adamw_lr": 0.3, "schedule.decay": 0.08, "p": 0.2}  # standard deviations; else 0.2
 # The fit is mostly to poor recipes, and makes a search creep around its start. So with a fixed length the covariance is
@@ -184,15 +186,15 @@ class Model(torch.nn.Module):
         return Prior(settings, optimizers, terms, now["noise"], gap, round(self.free["shift"].std().item(), 3))
 
 
-def main(folder=ROOT / "results" / "survey"):
-    torch.manual_seed(0)
+def main(*parts):
     torch.set_num_threads(1)
-    found = {}
-    for regime, part in (("fixed length", "models"), ("early stopping", "tables")):
-        print_wins(tasks := read(Path(folder, part)))
-        found[regime] = Model(tasks).fit().prior()
-    text = msgspec.json.format(msgspec.json.encode(found, enc_hook=float), indent=1)
-    (ROOT / "src" / "schuss" / "study" / "priors.json").write_bytes(text + b"\n")
+    path = ROOT / "src" / "schuss" / "study" / "priors.json"
+    found = msgspec.json.decode(path.read_bytes())
+    for part in parts or REGIMES:
+        torch.manual_seed(0)
+        print_wins(tasks := read(ROOT / "results" / "survey" / part))
+        found[REGIMES[part]] = Model(tasks).fit().prior()
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(found, enc_hook=float), indent=1) + b"\n")
 
 
 if __name__ == "__main__":

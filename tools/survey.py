@@ -3,7 +3,8 @@
     python tools/survey.py FOLDER TASK [DEVICE] [ROUNDS] [POINTS] [SECONDS] [OPTIMIZER,...]
 
 Each round tries so many points for each optimizer: first all over its space, and then around its best ones. Half of
-them also run at a quarter of the length. A survey goes on from the rounds that its file holds.
+them also run at a quarter of the length. A survey goes on from the rounds that its file holds. In a folder named
+`coded`, a table gets the smallest of its own networks, and elsewhere the plain one.
 """
 
 import csv
@@ -85,10 +86,10 @@ def points_of(space, count, seed, rows):
 def run_of(name, values, workload, steps, split):
     """On a table, a run stops early and is scored on test rows."""
     size, point = workload.cost.batch_size, dict(values)
-    training = Training(1, size, steps, steps=steps) if steps else Training()
+    training = Training(1, size, steps, steps=steps) if steps else Training(batch_size=size)
     if timescale := point.pop("decay_timescale", None):
         point["weight_decay"] = 1 / (timescale * (steps or workload.pace(training).expected_steps) * point["lr"])
-    return Run(find(name), tuple(point.items()), split, split, not steps, training)
+    return Run(find(name), tuple(point.items()), split, split, not steps, training, next(iter(workload.forms), None))
 
 
 def losses_of(name, tried, workload, steps, device):
@@ -106,7 +107,8 @@ def survey(folder, task, device="cpu", rounds=4, points=32, seconds=1e9, optimiz
     until, path = time.time() + float(seconds), Path(folder, f"{Path(task).stem}.csv")
     if task in TABLES:
         source = data_folder() / "tables" / task if "." in task else task
-        workload, steps = workload_for(source, target=TABLES[task], seed=100), 0
+        hidden = None if Path(folder).name == "coded" else (64, 64)
+        workload, steps = workload_for(source, target=TABLES[task], seed=100, hidden=hidden), 0
     else:
         make, steps, batch_size = TASKS[task]
         workload = workload_for(make(), steps=steps, batch_size=batch_size)

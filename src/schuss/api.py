@@ -95,7 +95,7 @@ def compare(
         for_size: The real size, to which the recipe is carried from `sizes`.
         for_steps: The real length, to which the recipe is carried from `steps`.
         check: Whether to try the carried recipe at the real size and length, in three runs.
-        hidden: The widths of a dense network's hidden layers, as (64, 64) or "64,64".
+        hidden: The widths of a plain dense network's hidden layers, as (64, 64) or "64,64", in place of Schuss's own.
         init: A dense network's initial weights: "fan-in", "glorot", "he" or "small-uniform".
         metric: The test score: "log_loss", "accuracy" or "auc" for classes, else "mse" or "mae".
         split_by: "random" or "blocks", in place of what the rows of a table or a `Task` suggest.
@@ -132,7 +132,7 @@ def compare(
             if workload.info.is_function:
                 field = _for_a_function(field, optimizers is None, options)
             plan = plan_for(options, workload.cost, is_own, len(field))
-            field = affordable(field, plan) if optimizers is None else field
+            field = affordable(field, plan, workload.info) if optimizers is None else field
             with executor_for(workload) as executor:
                 forecast = forecast_for(workload, executor, field, plan, options)
                 folder = None if out is None else Path(out).expanduser()

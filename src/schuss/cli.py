@@ -94,7 +94,7 @@ def compare(
     for_steps: Annotated[Count, _count("The real length, to which the recipe is carried.")] = None,
     check: Annotated[bool, Option("--check", help="Try the carried recipe there, in three runs.")] = False,
     yes: Annotated[bool, Option("--yes", help="Do not ask before a study of over an hour.")] = False,
-    hidden: Annotated[Text, _text("WIDTH,...", "The hidden layers (64,64), or none.")] = None,
+    hidden: Annotated[Text, _text("WIDTH,...", "A plain network's hidden layers, or none.")] = None,
     init: Annotated[Text, _text("NAME", "Initial weights: fan-in (default), glorot, he or small-uniform.")] = None,
     metric: Annotated[Text, _text("NAME", "The test score: log_loss, accuracy, auc; or mse, mae.")] = None,
     split_by: Annotated[Text, _text("WAY", "random or blocks: how the rows are split.")] = None,

@@ -7,7 +7,7 @@ import numpy as np
 
 from schuss.data.splits import Split
 from schuss.data.tables import Part, draw_split, encode, load_table
-from schuss.data.tables.encoding import fitted
+from schuss.data.tables.encoding import fitted, usual_bins
 from schuss.data.tables.names import several
 from schuss.data.tables.preprocessor import Preprocessor, preprocessor_of
 from schuss.errors import InputError
@@ -44,7 +44,15 @@ class Prepared:
 
 
 @settings_kept
-def prepare(source: Any, target: str | int | None = None, *, split: int = 0, seed: int = 0, **reading: Any) -> Prepared:
+def prepare(
+    source: Any,
+    target: str | int | None = None,
+    *,
+    split: int = 0,
+    seed: int = 0,
+    bins: int | None = None,
+    **reading: Any,
+) -> Prepared:
     """Read, split and encode a table exactly as `compare` does.
 
     Args:
@@ -52,6 +60,8 @@ def prepare(source: Any, target: str | int | None = None, *, split: int = 0, see
         target: The column to predict.
         split: Which of the comparison's splits, from 0.
         seed: The comparison's seed.
+        bins: For the piecewise-linear code of each number; by default as many as `compare` takes. 0 gives the plain
+            features that a network of `hidden` has.
         **reading: How to read the table, such as `ignore=["Ticket"]`, as for `compare`.
 
     Raises:
@@ -62,11 +72,11 @@ def prepare(source: Any, target: str | int | None = None, *, split: int = 0, see
     missing = several(reading.pop("missing", None))
     table = load_table(source, target=target, missing=missing, **reading)
     drawn = draw_split(table, whole_number("seed", seed), int(split))
-    encoders = fitted(table, drawn)
-    data = encode(table, drawn, encoders)
+    encoders = fitted(table, drawn, usual_bins(table) if bins is None else whole_number("bins", bins))
+    data = encode(table, drawn, encoders).coded()
 
     def examples(part: Part) -> Examples:
-        return Examples(part.x, part.y.astype(np.int64) if table.problem == "multiclass" else part.y[:, None])
+        return Examples(part.x[:], part.y.astype(np.int64) if table.problem == "multiclass" else part.y[:, None])
 
     places = np.delete(np.arange(table.rows + len(table.dropped)), table.dropped)
     return Prepared(

@@ -169,7 +169,7 @@ def test_the_script_as_printed_reaches_the_reported_score_on_the_users_file(flat
     Its score must lie in the 99.9% prediction interval of the study's twenty runs there. That interval must be
     narrow enough to fail a script that reads or trains in another way.
     """
-    options = {"trials": 1, "splits": 2, "seeds": 20, "epochs": 12, "seed": 7, "ignore": ["deposit"], "missing": [-999]}
+    options = {"trials": 1, "splits": 2, "seeds": 20, "epochs": 30, "seed": 7, "ignore": ["deposit"], "missing": [-999]}
     result = schuss.load(schuss.compare("flats.csv", "rent", optimizers="adamw-ema", **options).folder)
     score, names = run(result.code[framework], capsys)
     compared = [outcome.test_score for outcome in pick(result.study.splits[0]).outcomes]
@@ -187,7 +187,7 @@ def test_a_users_text_stays_text_in_the_script(name, tmp_path, capsys):
     pd.DataFrame(rng.normal(size=(40, 3)), columns=["x", name, f"{name}2"]).to_csv(path, index=False)
     options = {"trials": 1, "splits": 2, "seeds": 1, "epochs": 1, "ignore": pd.Index([f"{name}2"])}
     data = run(schuss.compare(path, name, optimizers="adam", **options).code["PyTorch"], capsys)[1]["data"]
-    assert data.preprocessor.feature_names == ["x"]
+    assert {name.partition(":")[0] for name in data.preprocessor.feature_names} == {"x"}
 
 
 def test_the_script_asks_for_a_table_that_was_in_memory(flats):

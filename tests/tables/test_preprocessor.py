@@ -38,9 +38,12 @@ OPTIONS = {"target": "paid", "dates": "founded", "missing": -999}
 
 
 def test_the_arrays_are_the_comparisons(messy):
-    data, compared = schuss.prepare(messy, split=3, seed=5, **OPTIONS), workload_for(messy, seed=5, **OPTIONS).data(3)
+    data, compared = (
+        schuss.prepare(messy, split=3, seed=5, **OPTIONS),
+        workload_for(messy, seed=5, **OPTIONS).data(3, 32),
+    )
     for name in ("train", "validation", "test"):
-        np.testing.assert_array_equal(getattr(data, name).x, getattr(compared, name).x)
+        np.testing.assert_array_equal(getattr(data, name).x, getattr(compared, name).x[:])
         np.testing.assert_array_equal(getattr(data, name).y[:, 0], messy.paid[getattr(data.rows, name)] == "yes")
 
 
@@ -140,7 +143,7 @@ def test_amounts_come_back_in_their_units(orders):
 
 def test_format_1_opens_and_nothing_else_does(orders, tmp_path):
     stored = Path(__file__).parents[1] / "fixtures" / "preprocessor-1.json"
-    data = schuss.prepare(orders, "paid")
+    data = schuss.prepare(orders, "paid", bins=0)
     np.testing.assert_allclose(Preprocessor.load(stored).features(orders)[data.rows.test], data.test.x, atol=1e-6)
     newer = json.dumps(json.loads(stored.read_text("utf-8")) | {"format": 3})
     for text, message in [(newer, "newer Schuss"), ("[]", "cannot read"), ('{"format": 1}', "cannot read")]:
@@ -157,3 +160,10 @@ def test_new_rows_keep_the_codes_and_the_century_of_the_training_rows(orders, tm
     alone = [Preprocessor.load(tmp_path / "saved.json").features(frame[row : row + 1]) for row in data.rows.test]
     assert "visits: blank" in data.preprocessor.feature_names
     np.testing.assert_array_equal(np.vstack(alone), data.test.x)
+
+
+def test_format_2_gives_the_features_that_it_gave():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    sample = json.loads((fixtures / "preprocessor-2-rows.json").read_text())
+    found = Preprocessor.load(fixtures / "preprocessor-2.json").features(sample["rows"])
+    np.testing.assert_allclose(found, sample["features"], atol=1e-5)

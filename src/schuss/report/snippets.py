@@ -75,8 +75,10 @@ def _data(study: Study) -> dict[str, Any]:
     """The arguments of `prepare`, and what the reader has to supply. Early studies did not record them."""
     options = dict({"target": study.info.target} if study.source is None else study.source)
     source = _literal(options.pop("source")) if "source" in options else "table"
-    if len(study.info.classes) > FEW_VALUES:  # as numbers, so many are no longer classes by default
-        options.setdefault("problem", "multiclass")
+    if "bins" not in (study.info.network or {}):  # before format 4, the defaults were these
+        options |= {"problem": "multiclass"} if len(study.info.classes) > FEW_VALUES else {}
+        options |= {} if {"group", "time"} & options.keys() else {"split_by": "random"}
+    options |= {} if study.info.is_coded else {"bins": 0}
     options |= {"seed": study.plan.seed} if study.plan.seed else {}
     unnamed = "" if source != "table" else "`table` is what was compared."
     return {

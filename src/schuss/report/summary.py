@@ -25,6 +25,7 @@ def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
         "steps": study.steps,
         "reference": {"optimizer": study.splits[0].reference.label, "score": verdict.reference},
         "tuned_adamw": verdict.adamw,
+        "plain_network": verdict.network_gain and {"score": verdict.plain, "gain_of_network": verdict.network_gain},
         "baselines": verdict.baselines,
         "resolution": verdict.resolution,
         "ranking": [
@@ -37,7 +38,8 @@ def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
         "recommendation": choice
         and _line(choice)
         | {"code": pytorch_line(choice.candidate, choice.params, info.grouped), "why": why(study, verdict)}
-        | {"gain_over_adamw": choice.gain_over_adamw, "effects": study.effects},
+        | {"gain_over_adamw": choice.gain_over_adamw, "effects": study.effects}
+        | {"gain_over_plain": choice.gain_over_plain},
         "extrapolation": (far := study.extrapolation)
         and {"wider": far.wider, "longer": far.longer, "factor": far.factor, "check": far.check},
         "diagnoses": [diagnosis._asdict() for diagnosis in diagnoses(study, verdict)],

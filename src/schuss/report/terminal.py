@@ -54,7 +54,8 @@ def show(study: Study, verdict: Verdict, console: Console) -> None:
             say(f"{standing.candidate.label}: {settings_words(standing.params)}")
         say()
     adamw = "" if verdict.adamw is None else f", tuned AdamW {figure(verdict.adamw)}"
-    say(f"To compare: Adam at its defaults {figure(verdict.reference)}{adamw}{others}.")
+    plain = "" if verdict.plain is None else f" ({figure(verdict.plain)} on a plain network)"
+    say(f"To compare: Adam at its defaults {figure(verdict.reference)}{plain}{adamw}{others}.")
     say(resolution_words(study, verdict))
     for diagnosis in diagnoses(study, verdict):
         if not diagnosis.kind.startswith("beaten"):  # the reason below says that

@@ -124,6 +124,7 @@ def why(study: Study, verdict: Verdict) -> str:
         _gain(who, choice.gain, "Adam at its defaults"),
         _gain("That is", over, "tuned AdamW") if over and over.estimate else "",
         "So keep default Adam, or search more." * (not is_repeated and choice.gain.estimate < 0),
+        _network(choice, verdict),
         _ties(verdict, rows, is_repeated),
         baseline_words(verdict),
         f"The intervals hold for this one {rows} set only." * (study.info.fixed_test or not is_repeated),
@@ -147,7 +148,7 @@ def effects_words(study: Study) -> str:
     if not ranked or not ranked[0][1]:
         return ""
     large = [
-        f"{_SETTING_WORDS.get(key, key)} ({100 * rise:g}%)"
+        f"{_SETTING_WORDS.get(key, key)} ({float(f'{100 * rise:.2g}'):g}%)"
         for key, rise in ranked
         if rise >= _NOTICEABLE * ranked[0][1]
     ]
@@ -199,6 +200,15 @@ def _gain(who: str, gain: Interval, rival: str) -> str:
     status = "is established" if gain.low > 0 or gain.high < 0 else "could be chance"
     interval = f" ({percent_range(gain)})" * math.isfinite(gain.low)
     return f"{who} {size} than {rival}{interval}, which {status}."
+
+
+def _network(choice: Recommendation, verdict: Verdict) -> str:
+    if not (choice.gain_over_plain and (own := verdict.network_gain)):
+        return ""
+    return (
+        f"Against default Adam on a plain network the gain is {percent(choice.gain_over_plain.estimate)}: "
+        f"{percent(own.estimate)} from the network ({percent_range(own)}), and the rest from the optimizer."
+    )
 
 
 def _ties(verdict: Verdict, rows: str, is_repeated: bool) -> str:

@@ -20,6 +20,7 @@ from schuss.study import costs
 from schuss.study.budget import SHORT, Plan, expected_steps, lasting, stretched
 from schuss.study.cache import RunCache
 from schuss.study.field import Entry
+from schuss.study.forms import chosen_form
 from schuss.study.priors import Prior, prior_for
 from schuss.study.profiles import profile, target_loss
 from schuss.study.recipes import Recipes, recipes_for
@@ -28,12 +29,14 @@ from schuss.study.response import Proposal
 from schuss.study.search import Search, carry_out
 from schuss.study.selection import robust_choice
 from schuss.study.verdict import judge
+from schuss.tasks.info import TaskInfo
 from schuss.tasks.protocol import Comparable
 from schuss.tasks.runs import Outcome, Run
 from schuss.tasks.seeds import derive_seed
 
 REFERENCE = Entry("adam", find("adam"))
 """At its defaults, this is what gains are measured against."""
+_PLAIN = replace(REFERENCE, label="adam on a plain network")
 _BASELINE = Entry("tuned AdamW", find("adamw"))
 
 Key = TypeVar("Key", bound=tuple[Any, ...])
@@ -50,17 +53,17 @@ def least_budget(field: Sequence[Entry], plan: Plan) -> int:
     return ceil(plan.splits * each + plan.trend_runs)
 
 
-def affordable(field: Sequence[Entry], plan: Plan) -> tuple[Entry, ...]:
+def affordable(field: Sequence[Entry], plan: Plan, info: TaskInfo) -> tuple[Entry, ...]:
     """A default field, without those that did worst on other tasks if the budget cannot try them all."""
-    learnt, kept = _prior(plan).optimizers, list(field)
+    learnt, kept = _prior(plan, info).optimizers, list(field)
     for entry in sorted(field, key=lambda entry: -learnt[entry.rule.name].excess):
         if plan.budget and plan.budget < least_budget(kept, plan) and not _is_adamw(entry):
             kept.remove(entry)
     return tuple(kept)
 
 
-def _prior(plan: Plan) -> Prior:
-    return prior_for("fixed length" if plan.training.steps else "early stopping")
+def _prior(plan: Plan, info: TaskInfo) -> Prior:
+    return prior_for("fixed length" if plan.training.steps else "coded table" if info.is_coded else "early stopping")
 
 
 def _is_adamw(entry: Entry) -> bool:
@@ -77,13 +80,16 @@ class Comparison:
                 f"{least}, or fewer --optimizers"
             )
         self.workload, self.field, self.plan, self.splits = workload, field, plan, range(plan.splits)
-        self.info, self.pace, self.entries = workload.info, workload.pace(plan.training), searched(field, plan)
+        self.pace, self.entries = workload.pace(plan.training), searched(field, plan)
         self.baseline = next(filter(_is_adamw, self.entries), None)
-        self.prior = _prior(plan)
         self.trainings = dict.fromkeys((*self.entries, REFERENCE), plan.training)
-        self.recipes = {entry: self._recipes(entry) for entry in self.entries}
-        self.robust = robust_choice(field, self.info, plan, self.pace)
         self.errors: dict[str, dict[Run, str]] = {}
+        self._fit_to(plan.size, workload.info)
+
+    def _fit_to(self, size: float | None, info: TaskInfo) -> None:
+        self.size, self.info, self.prior = size, info, _prior(self.plan, info)
+        self.recipes = {entry: self._recipes(entry) for entry in self.entries}
+        self.robust = robust_choice(self.field, info, self.plan, self.pace)
 
     def study(self, cache: RunCache, timed: Sequence[float] = ()) -> Study:
         """`timed` has the pilot's seconds, if there was one."""
@@ -100,7 +106,11 @@ class Comparison:
         }
         settings = [(split, entry, best[split, entry]) for split in self.splits for entry in finalists]
         settings += [(split, *each) for split in self.splits for each in ((REFERENCE, ()), self.robust) if each]
-        finals = self.finish({setting: self.finals(*setting) for setting in settings}, self.splits)
+        runs = {setting: self.finals(*setting) for setting in settings}
+        has_plain = bool(self.workload.forms and self.size)
+        for split in self.splits if has_plain else ():
+            runs[split, _PLAIN, ()] = [replace(run, size=None) for run in self.finals(split, REFERENCE, ())]
+        finals = self.finish(runs, self.splits)
 
         def untuned(split: int, entry: Entry, point: Point = ()) -> Finalist:
             return Finalist(entry.label, point, tuple(finals[split, entry, point]))
@@ -119,6 +129,7 @@ class Comparison:
                 cache.baselines(split),
                 tuple(search.trials(at) for search, at in (found[split, entry] for entry in self.field)),
                 tuned(split, self.baseline) if self.baseline else None,
+                untuned(split, _PLAIN) if has_plain else None,
             )
             for split in self.splits
         )
@@ -141,6 +152,8 @@ class Comparison:
     def search(self, cache: RunCache, probe: bool = True) -> dict[tuple[int, tuple[Entry, ...]], Search]:
         """Carry out the searches."""
         self.cache = cache
+        if forms := self.workload.forms:
+            self._fit_to(size := chosen_form(self.workload, self.plan, cache), forms[size])
         if self.plan.equal_time:
             self.equalise_times()
         searches = self.searches()
@@ -233,7 +246,7 @@ class Comparison:
 
     def trial(self, split: int, entry: Entry, point: Point, training: Training) -> Run:
         seed = derive_seed(self.plan.seed, "trial", split)
-        return Run(entry.rule, entry.fixed + point, split, seed, False, training, self.plan.size)
+        return Run(entry.rule, entry.fixed + point, split, seed, False, training, self.size)
 
     def finals(self, split: int, entry: Entry, point: Point) -> list[Run]:
         run = replace(self.trial(split, entry, point, self.trainings[entry]), final=True)

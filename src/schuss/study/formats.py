@@ -41,7 +41,7 @@ RECORDS = {
     "Pace": "rows batch_size steps interval",
     "Candidate": "label name defaults space class_name module fixed averaged matrices given steps",
     "Range": "low high scale from_trials",
-    "SplitResult": "tuned reference robust baselines trials adamw",
+    "SplitResult": "tuned reference robust baselines trials adamw plain",
     "Finalist": "label point outcomes dropped",
     "Trial": "point validation_loss diverged is_short",
     "Profile": "steps bands reached steps_to_target seconds_to_target overfit unfinished",

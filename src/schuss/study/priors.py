@@ -22,7 +22,7 @@ RATES = ("lr", OTHER_RATE)
 
 _SCALE_FREE = ("sgd", "momentum", "nesterov", "handbrake", "adadelta", "prodigy", "adafactor", "lamb", "lbfgs")
 
-Regime = Literal["fixed length", "early stopping"]
+Regime = Literal["fixed length", "early stopping", "coded table"]
 
 
 class SettingPrior(msgspec.Struct, frozen=True):

@@ -144,7 +144,8 @@ def _for_the_model(optimizer: str, key: str, info: TaskInfo) -> float:
     if key == TIMESCALE:
         return math.inf if info.pretrained else 0.0
     is_lowered = info.pretrained and key in RATES and optimizer != "prodigy"
-    return priors.width_exponent(optimizer, key) * priors.wider(info.width) + math.log10(_FINE_TUNING) * is_lowered
+    wider = 0.0 if info.is_coded else priors.wider(info.width)  # a code's many inputs are small
+    return priors.width_exponent(optimizer, key) * wider + math.log10(_FINE_TUNING) * is_lowered
 
 
 def _default_coordinate(span: Range, defaults: Mapping[str, object], key: str) -> float:

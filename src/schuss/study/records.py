@@ -71,6 +71,8 @@ class SplitResult:
     """In the order in which they ran."""
     adamw: Finalist | None = None
     """Tuned, whether or not it is in the field."""
+    plain: Finalist | None = None
+    """The reference on a plain network, where a table has a better one."""
 
 
 @dataclass(frozen=True, eq=False)

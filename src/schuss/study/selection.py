@@ -14,24 +14,32 @@ from schuss.tasks.info import TaskInfo
 
 _STANDARD_ERRORS = 2.0
 _ROBUST = ("adamw-ema", "adam", "adamw")
-_RATE, _DECAY_EPOCHS, _STRONGEST_DECAY = 2e-3, 30, 2.0
+_STRONGEST_DECAY = 2.0
 
 
 def robust_choice(field: Sequence[Entry], info: TaskInfo, plan: Plan, pace: Pace) -> tuple[Entry, Point] | None:
     """What a split picks when it cannot tell: the first robust optimizer in the field, untuned.
 
-    A table's network does better when its decay takes about 30 epochs to act, whatever the table's size. Any other
-    model keeps the defaults, since so strong a decay would wipe out pretrained weights. For a model that is known
-    to be pretrained no untuned rate is safe, and a run of a fixed length needs its schedule. There, where only
-    some finalists get final runs, and where a recipe is carried, the splits pick among the tuned optimizers alone.
+    Any model but a table's keeps the defaults, since so strong a decay would wipe out pretrained weights. For a model
+    that is known to be pretrained no untuned rate is safe, and a run of a fixed length needs its schedule. There,
+    where only some finalists get final runs, and where a recipe is carried, the splits pick among the tuned
+    optimizers alone.
     """
     if (info.pretrained or plan.training.steps or plan.finalists or plan.for_size) and plan.trials != 1:
         return None
     entry = next((entry for name in _ROBUST for entry in field if entry.rule is find(name) and not entry.given), None)
     if entry is None or entry.rule is not find("adamw-ema") or not info.network or plan.trials == 1:
         return (entry, ()) if entry else None
-    decay = min(pace.batch_size / pace.rows / _DECAY_EPOCHS / _RATE, _STRONGEST_DECAY)
-    return entry, (("lr", _RATE), ("weight_decay", entry.rule.space["weight_decay"].rounded(decay)))
+    return entry, robust_point(info, pace)
+
+
+def robust_point(info: TaskInfo, pace: Pace) -> Point:
+    """AdamW with averaged weights on a table. Its decay and its average act over some epochs, whatever the rows."""
+    space, epoch = find("adamw-ema").space, pace.rows / pace.batch_size
+    rate, epochs = (5e-3, 10) if info.is_coded else (2e-3, 30)
+    point = {"lr": rate, "weight_decay": min(1 / epoch / epochs / rate, _STRONGEST_DECAY)}
+    point |= {"ema_decay": min(max(1 - 1 / (4 * epoch), 0.9), 0.999)} if info.is_coded else {}
+    return tuple((key, space[key].rounded(value)) for key, value in point.items())
 
 
 def pick(split: SplitResult) -> Finalist:

@@ -48,6 +48,8 @@ class Recommendation:
     gain: Interval
     gain_over_adamw: Interval | None
     """Over tuned AdamW, if the study has that."""
+    gain_over_plain: Interval | None
+    """Over the reference on a plain network, if the study has another. `gain` is the optimizer's part of it."""
     tuned: bool
     """False if it is the robust default."""
     picked: int
@@ -61,6 +63,9 @@ class Verdict:
     """None if every run diverged."""
     reference: float
     adamw: float | None
+    plain: float | None
+    network_gain: Interval | None
+    """Of the reference, over itself on the plain network."""
     baselines: dict[str, float]
     baseline_gains: dict[str, Interval]
     """Over the reference."""
@@ -113,12 +118,17 @@ def judge(study: Study) -> Verdict:
 
     picks, recommendation = [pick(split) for split in splits], None
     adamw = scored([split.adamw for split in splits if split.adamw]) if splits[0].adamw else None
+    plain = scored([split.plain for split in splits if split.plain]) if splits[0].plain else None
     if choice := _choose(study, picks):
         at, point, tuned, picked = choice
         own, candidate = scored(picks), study.candidates[at]
         # The seeds that score a lone split's pick also chose it.
         rivals = len(scores) if repeats == "seeds" else 1
-        gains = gain(own, reference, rivals), None if adamw is None else gain(own, adamw, rivals - 1)
+        gains = (
+            gain(own, reference, rivals),
+            None if adamw is None else gain(own, adamw, rivals - 1),
+            None if plain is None else gain(own, plain, rivals),
+        )
         params = _params(study, candidate, point, at if tuned else None)
         recommendation = Recommendation(candidate, params, float(own.mean()), *gains, tuned, picked)
 
@@ -133,6 +143,8 @@ def judge(study: Study) -> Verdict:
         recommendation,
         float(reference.mean()),
         None if adamw is None else float(adamw.mean()),
+        None if plain is None else float(plain.mean()),
+        None if plain is None else gain(reference, plain),
         {name: float(each.mean()) for name, each in baselines.items()},
         {name: gain(each, reference, len(baselines)) for name, each in baselines.items()},
         {name: gain(each, best, len(baselines)) for name, each in baselines.items()},

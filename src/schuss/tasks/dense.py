@@ -1,7 +1,7 @@
 """Runs of a dense network: Schuss's rules in the compiled engine, and other optimizers in PyTorch."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -30,7 +30,10 @@ _MANY_INPUTS = 256  # with fewer, leaving out the zeros saves too little to plan
 
 
 class DenseWorkload(Comparable):
-    """`encode(split)` gives a split's arrays. It holds the data, and must survive pickling."""
+    """`encode(split)` gives a split's arrays. It holds the data, and must survive pickling.
+
+    `network` gets the plain features, and those of the `forms` that have a size get their code too.
+    """
 
     def __init__(
         self,
@@ -40,17 +43,20 @@ class DenseWorkload(Comparable):
         network: Dense,
         seed: int,
         schedule: Callable[[int, int], float] | None = None,
+        forms: Mapping[float | None, tuple[Dense, TaskInfo]] | None = None,
     ) -> None:
-        self._extras: dict[str, Any] = {"dropout": network.dropout, "schedule": schedule}
-        self.info, self.cost, self.network, self.seed, self._encode = info, cost, network, seed, encode
+        self._made_of, self._schedule = (info, cost, encode, network, seed, schedule, forms), schedule
+        self.forms = {size: its for size, (_, its) in (forms or {}).items()}
+        self._networks = {size: form for size, (form, _) in (forms or {None: (network, info)}).items()}
+        self.info, self.cost, self.network, self.seed = info, cost, network, seed
         self._cancellation, self._lock = compiled.Cancellation(), threading.Lock()
-        inputs = info.network["inputs"] if info.network else 1  # images are not copied for a split
+        inputs = info.network["plain"] if info.network else 1  # images are not copied for a split
         kept = lru_cache(max(2, _CELLS_KEPT // (info.rows * inputs)))
         self._encoded = kept(encode)
-        self._compressed = kept(lambda split, batch_size: compiled.compress(self._encoded(split), batch_size))
+        self._compressed = kept(lambda split, is_coded, size: compiled.compress(self._inputs(split, is_coded), size))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.info, self.cost, self._encode, self.network, self.seed, self._extras["schedule"])
+        return type(self), self._made_of
 
     def pace(self, training: Training) -> Pace:
         return training.pace(self.cost.training_rows)
@@ -72,7 +78,7 @@ class DenseWorkload(Comparable):
         most = min(pace.steps, max(1, int(_TIMED_SECONDS / self.cost.step_seconds(pace.batch_size))))
         timed = replace(training, steps=most) if training.steps else replace(training, max_steps=most)
         for rule in dict.fromkeys(run.rule for run in runs):
-            outcome = self._run_one(Run(rule, (), 0, 0, False, timed))
+            outcome = self._run_one(Run(rule, (), 0, 0, False, timed, next(iter(self.forms), None)))
             steps = training.steps or (outcome.steps if outcome.steps < most else max(most, pace.expected_steps))
             seconds[rule] = outcome.seconds * steps / max(outcome.steps, 1)
         return Pilot(0.0, [seconds[run.rule] for run in runs], self.info, 0)
@@ -80,16 +86,19 @@ class DenseWorkload(Comparable):
     def cancel(self) -> None:
         self._cancellation.cancel()
 
-    def data(self, split: int) -> Encoded:
+    def data(self, split: int, size: float | None = None) -> Encoded:
         with self._lock:
-            return self._encoded(split)
+            return self._inputs(split, size is not None)
+
+    def _inputs(self, split: int, is_coded: bool) -> Encoded:
+        return self._encoded(split).coded() if is_coded else self._encoded(split)
 
     def _run_one(self, run: Run) -> Outcome:
         if isinstance(run.rule, ThirdParty):
             return self._run_in_pytorch(run)
         with self._lock:
-            compressed = self._compressed(run.split, run.training.batch_size)
-        train = partial(compiled.train, **self._extras, observed=run.final, compressed=compressed)
+            compressed = self._compressed(run.split, run.size is not None, run.training.batch_size)
+        train = partial(compiled.train, **self._options(run), compressed=compressed)
         return self._outcome(run, train(*self._arguments(run), cancellation=self._cancellation))
 
     def _run_in_pytorch(self, run: Run) -> Outcome:
@@ -97,18 +106,21 @@ class DenseWorkload(Comparable):
 
         arguments = self._arguments(run)
         try:
-            trained = dense.train(*arguments, **self._extras, observed=run.final)
+            trained = dense.train(*arguments, **self._options(run))
         except FAILURES as error:
             return self._outcome(run, failed(), described(error))
         return self._outcome(run, trained)
 
     def _arguments(self, run: Run) -> tuple[Any, ...]:
-        data = self.data(run.split)
-        layers = self.network.initial_weights(data.train.x.shape[1], data.outputs, run.seed)
+        data = self.data(run.split, run.size)
+        layers = self._networks[run.size].initial_weights(data.train.x.shape[1], data.outputs, run.seed)
         return data, layers, run.rule, run.settings, run.training, run.seed
 
+    def _options(self, run: Run) -> dict[str, Any]:
+        return {"dropout": self._networks[run.size].dropout, "schedule": self._schedule, "observed": run.final}
+
     def _outcome(self, run: Run, trained: Trained, error: str | None = None) -> Outcome:
-        data = self.data(run.split)
+        data = self.data(run.split, run.size)
         outputs = _outputs(data, trained.weights, data.validation)
         losses = selection_losses(data.problem, outputs, data.validation.y)
         if not run.final:

@@ -38,7 +38,8 @@ class TaskInfo:
     model: str
     """In words."""
     network: dict[str, Any] | None
-    """Of a table: `inputs` (on the first split), `hidden`, `outputs` and `init`."""
+    """Of a table: `inputs` (on the first split), `hidden`, `outputs` and `init`; from format 4 also `dropout`, the
+    `bins` of each number, and how many of the inputs are `plain`."""
     metric: str
     metric_words: str
     higher_is_better: bool
@@ -61,6 +62,11 @@ class TaskInfo:
     accumulate: int = 1
     chronological: bool = False
     """Whether each split trains on the past. Before format 4, only the option `time` shows that."""
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether it is a table whose numbers have a piecewise-linear code."""
+        return bool(self.network and self.network.get("bins"))
 
     @property
     def width(self) -> float | None:

@@ -1,28 +1,25 @@
 """From a source and a user's options to the workload that suits them."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from schuss.data.splits import WAYS
-from schuss.data.tables import Encoded, Table, draw_split, encode, load_table
+from schuss.data.tables import load_table
 from schuss.engines.networks import Dense
-from schuss.engines.training import Training
 from schuss.errors import InputError, require, suggestion
 from schuss.options import network as checked_network
-from schuss.tasks.dense import DenseWorkload, dense_cost, dense_weights
 from schuss.tasks.image_catalogue import IMAGE_TASKS
 from schuss.tasks.images import asks_for_gpu, image_workload
-from schuss.tasks.info import TaskInfo
-from schuss.tasks.metrics import is_for_classes, metric_for
-from schuss.tasks.protocol import Comparable, table_revision
+from schuss.tasks.metrics import is_for_classes
+from schuss.tasks.protocol import Comparable
 from schuss.tasks.sized import SizedWorkload
+from schuss.tasks.tables import table_workload
 from schuss.tasks.task import Task, require_call
 from schuss.user_code.files import REFERENCE, run_file
-from schuss.user_code.fingerprints import Fingerprint
 from schuss.user_code.inputs import source_digest
 
 
@@ -81,7 +78,7 @@ def workload_for(
         raise InputError(f'a table\'s network trains on the CPU, in the compiled engine; leave out --device "{device}"')
     network = _network(Dense(), hidden, init)
     table = load_table(source, split_by=split_by, has_classes=is_for_classes(metric), **reading)
-    return _table_workload(table, network, metric, seed)
+    return table_workload(table, network, hidden is not None, metric, seed)
 
 
 def is_own_code(source: Any) -> bool:
@@ -136,12 +133,6 @@ def _load_task(path: Path, name: str) -> Any:
     return names[name]
 
 
-def given_split_workload(table: Table, data: Encoded, network: Dense) -> Comparable:
-    """Train on one split of a table, which the caller has drawn and encoded."""
-    digest = Fingerprint(table.digest, data.train.x, data.validation.x, data.test.x).digest
-    return _table_workload(replace(table, digest=digest), network, None, 0, lambda _: data)
-
-
 def _refuse(source: str, meant_for: str, options: dict[str, Any]) -> None:
     for name, value in options.items():
         if value or (name == "header" and value is not None):
@@ -151,34 +142,3 @@ def _refuse(source: str, meant_for: str, options: dict[str, Any]) -> None:
 def _network(usual: Dense, hidden: tuple[int, ...] | None, init: str | None) -> Dense:
     given = checked_network(usual.hidden if hidden is None else hidden, usual.init if init is None else init)
     return replace(usual, hidden=given.hidden, init=given.init)
-
-
-def _encode_split(table: Table, seed: int, split: int) -> Encoded:
-    return encode(table, draw_split(table, seed, split))
-
-
-def _table_workload(
-    table: Table, network: Dense, metric: str | None, seed: int, given: Callable[[int], Encoded] | None = None
-) -> Comparable:
-    scoring, encode_split = metric_for(table.problem, metric), given or partial(_encode_split, table, seed)
-    data = encode_split(0)
-    inputs, revision = data.train.x.shape[1], table_revision(len(table.classes))
-    info = TaskInfo(
-        name=table.name,
-        target=table.target_name,
-        problem=table.problem,
-        rows=table.rows,
-        classes=table.classes,
-        columns=dict(table.columns),
-        notes=table.notes,
-        model=network.describe(inputs, data.outputs),
-        network={"inputs": inputs, "hidden": list(network.hidden), "outputs": data.outputs, "init": network.init},
-        metric=scoring.name,
-        metric_words=scoring.words,
-        higher_is_better=scoring.higher_is_better,
-        fixed_test=False,
-        digest=Fingerprint(revision, table.digest, asdict(network), scoring.name, seed).digest,
-        weights=dense_weights(data, network),
-        chronological=table.division.chronological,
-    )
-    return DenseWorkload(info, dense_cost(data, network, Training.batch_size), encode_split, network, seed)

@@ -1,7 +1,8 @@
 """What a study needs of a task, whichever engine or code trains it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from schuss.engines.compiled.heads import FEW_CLASSES
@@ -75,6 +76,8 @@ class Comparable(Workload):
     cost: Cost
     parameter_groups: Any = None
     """A `Task`'s `groups`."""
+    forms: Mapping[float | None, TaskInfo] = MappingProxyType({})
+    """A table's networks to choose among, by `Run.size`: from the smallest, and last the plain one, which has none."""
 
     @property
     def digest(self) -> str:  # type: ignore[override]

@@ -7,6 +7,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from schuss.data.tables.bins import Bins
 from schuss.data.tables.table import Column, Kind
 
 MAX_LEVELS = 64
@@ -63,12 +64,14 @@ class Amounts:
 
     scale: Scale | None
     varied: tuple[bool, ...]  # of the first two `_PARTS` for a number, and of all for a date
+    bins: Bins | None = None
 
     @classmethod
-    def fit(cls, values: np.ndarray, dated: bool) -> Self:
+    def fit(cls, values: np.ndarray, dated: bool, bins: int) -> Self:
         scale = Scale.fit(values)
         others = (bool((feature != feature[0]).any()) for feature in _other_features(values, dated))
-        return cls(scale, (scale is not None, *others))
+        code = Bins.fit(scale(values), bins) if scale and bins and not dated else None
+        return cls(scale, (scale is not None, *others), code)
 
     @property
     def width(self) -> int:
@@ -133,8 +136,8 @@ def _from_blank(values: np.ndarray) -> np.ndarray:
 Encoder: TypeAlias = Amounts | OneHot
 
 
-def fit_encoder(kind: Kind, values: np.ndarray) -> Encoder:
-    return OneHot.fit(values) if kind == "category" else Amounts.fit(values, kind == "date")
+def fit_encoder(kind: Kind, values: np.ndarray, bins: int = 0) -> Encoder:
+    return OneHot.fit(values) if kind == "category" else Amounts.fit(values, kind == "date", bins)
 
 
 def most_inputs(column: Column) -> int:

@@ -1,14 +1,15 @@
 """A split as arrays for a network. Every statistic comes from the training rows alone."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from schuss.data.splits import Split
-from schuss.data.tables.encoders import Encoder, OneHot, fit_encoder
+from schuss.data.tables.bins import Code, Coded, bins_for
+from schuss.data.tables.encoders import Amounts, Encoder, OneHot, fit_encoder
 from schuss.data.tables.table import Problem, Table
 
 
@@ -17,7 +18,7 @@ class Part:
     """Finite float32 features [rows, features], and class indices or standardised targets [rows]."""
 
     x: Any
-    """An array, or the `Pixels` of images."""
+    """An array, `Coded` features, or the `Pixels` of images."""
     y: np.ndarray
 
 
@@ -34,10 +35,20 @@ class Encoded:
     target_shift: float
     one_hots: tuple[slice, ...] = ()
     """The features of each category. At most one of them is 1 in a row, and the others are 0."""
+    code: Code | None = None
+    """Of the numbers. The parts are without it."""
+
+    def coded(self) -> "Encoded":
+        if not (code := self.code):
+            return self
+        train, validation, test = (
+            Part(Coded(each.x, code), each.y) for each in (self.train, self.validation, self.test)
+        )
+        return replace(self, train=train, validation=validation, test=test, code=None)
 
 
 def encode(table: Table, split: Split, encoders: Sequence[Encoder] = ()) -> Encoded:
-    """Turn the rows of a split into arrays. The `encoders` are `fitted` unless they are given."""
+    """Turn the rows of a split into arrays. Unless `encoders` are given, they are `fitted`, without bins."""
     rows, fit = np.concatenate([split.train, split.validation, split.test]), len(split.train)
     encoders = encoders or fitted(table, split)
     x = features(encoders, (column.values[rows] for column in table.features), len(rows))
@@ -50,11 +61,21 @@ def encode(table: Table, split: Split, encoders: Sequence[Encoder] = ()) -> Enco
     train, validation, test = map(Part, np.split(x, cuts), np.split(y.astype(np.float32), cuts))
     outputs = len(table.classes) if table.problem == "multiclass" else 1
     one_hots = tuple(span for each, span in zip(encoders, _spans(encoders), strict=True) if isinstance(each, OneHot))
-    return Encoded(train, validation, test, outputs, table.problem, scale, shift, one_hots)
+    return Encoded(train, validation, test, outputs, table.problem, scale, shift, one_hots, code_of(encoders))
 
 
-def fitted(table: Table, split: Split) -> list[Encoder]:
-    return [fit_encoder(column.kind, column.values[split.train]) for column in table.features]
+def usual_bins(table: Table) -> int:
+    return bins_for(sum(column.kind == "number" for column in table.features))
+
+
+def fitted(table: Table, split: Split, bins: int = 0) -> list[Encoder]:
+    return [fit_encoder(column.kind, column.values[split.train], bins) for column in table.features]
+
+
+def code_of(encoders: Sequence[Encoder]) -> Code | None:
+    places = zip(_spans(encoders), encoders, strict=True)
+    numbers = [(span.start, each.bins) for span, each in places if isinstance(each, Amounts) and each.bins]
+    return Code.of(numbers) if numbers else None
 
 
 def features(encoders: Sequence[Encoder], columns: Iterable[np.ndarray], rows: int) -> np.ndarray:

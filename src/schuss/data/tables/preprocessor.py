@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from schuss.data.tables.bins import Coded
 from schuss.data.tables.blanks import Blanks
 from schuss.data.tables.cells import Cells
 from schuss.data.tables.columns import as_amounts
 from schuss.data.tables.dates import numbers_as_dates, read_dates, settled_order
 from schuss.data.tables.encoders import Amounts, Encoder, OneHot
-from schuss.data.tables.encoding import Encoded, features
+from schuss.data.tables.encoding import Encoded, code_of, features
 from schuss.data.tables.labels import codes_among
 from schuss.data.tables.names import listed
 from schuss.data.tables.numerals import Numerals, any_numbers, settled_mark
@@ -74,8 +75,10 @@ class Preprocessor:
 
     @property
     def feature_names(self) -> list[str]:
-        """Such as "Age", "Age: blank" and "Sex: female"."""
-        parts = ((each.name, part) for each in self._inputs for part in each.encoder.names(each.labels))
+        """Such as "Age", "Age: blank", "Sex: female" and "Age: bin 1"."""
+        parts = [(each.name, part) for each in self._inputs for part in each.encoder.names(each.labels)]
+        binned = ((each.name, each.amounts.bins) for each in self._inputs if each.amounts and each.amounts.bins)
+        parts += [(name, f"bin {at}") for name, bins in binned for at in range(1, len(bins.edges))]
         return [f"{name}: {part}" if part else name for name, part in parts] or ["nothing"]
 
     def features(self, rows: Any, *, sheet: str | None = None, encoding: str | None = None) -> np.ndarray:
@@ -94,7 +97,8 @@ class Preprocessor:
         found = self._named(read_source(source, sheet, encoding, self._headed, self._names))
         blanks = Blanks(self._missing)
         columns = (_values(each, found, blanks) for each in self._inputs)
-        return features([each.encoder for each in self._inputs], columns, found.rows)
+        plain = features(encoders := [each.encoder for each in self._inputs], columns, found.rows)
+        return Coded(plain, code)[:] if (code := code_of(encoders)) else plain
 
     def predictions(self, outputs: Any) -> np.ndarray:
         """Return each row's likeliest class, or its value in the target's units."""

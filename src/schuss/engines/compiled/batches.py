@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 
 from schuss.engines.compiled.records import Layer, Run
-from schuss.engines.compiled.vectors import copy
+from schuss.engines.compiled.vectors import copy, ramps
 from schuss.kernels.calls import routine
 from schuss.kernels.compiling import compiled, inner, once
 from schuss.kernels.machine import FLOAT, floats, integers, octets
@@ -40,6 +40,13 @@ def gather(run: Any, first: Any, x: int, y: int, order: Any, start: int, rows: i
         if first.sparse:
             spans, starts = integers(first.incoming), integers(x)
             spans[2 * i], spans[2 * i + 1] = starts[row], starts[row + 1]
+        elif run.numbers:
+            copy(target, x + row * run.plain * FLOAT, run.plain)
+            spans, plain, done = integers(run.spans), floats(x + row * run.plain * FLOAT), 0
+            for at in range(run.numbers):
+                bins, table = spans[2 * at + 1], run.ramps + done * FLOAT
+                ramps(target + (run.plain + done) * FLOAT, plain[spans[2 * at]], table, width - run.plain, bins)
+                done += bins
         elif scale:
             to, of = floats(target), octets(x + row * width)
             for j in range(width):

@@ -8,6 +8,7 @@ import numpy as np
 
 from schuss.data.images.pixels import Pixels
 from schuss.data.tables import Encoded, Part
+from schuss.data.tables.bins import Coded
 from schuss.engines.compiled import loop
 from schuss.engines.compiled.heads import HEADS
 from schuss.engines.compiled.layout import layout_of
@@ -107,6 +108,14 @@ def train(
     }
     if isinstance(data.train.x, Pixels):
         fields |= {"pixel_scale": data.train.x.scale, "pixel_shift": data.train.x.shift}
+    if isinstance(data.train.x, Coded):
+        code, plain = data.train.x.code, data.train.x.plain.shape[1]
+        fields |= {
+            "spans": address(code.spans),
+            "ramps": address(code.ramps),
+            "numbers": len(code.spans),
+            "plain": plain,
+        }
     run = np.array([tuple(fields.get(name, 0) for name in RUN.fields or ())], RUN)
     history, checked = np.zeros((pace.validations, COLUMNS)), held_out[pace.checked(len(held_out))]
     cancelled = (cancellation or Cancellation()).flag
@@ -118,7 +127,7 @@ def train(
     return Trained(steps, bool(diverged), history[:validations].copy(), checkpoint, perf_counter() - started)
 
 
-def predict(layers: Layers, x: np.ndarray | Pixels) -> np.ndarray:
+def predict(layers: Layers, x: np.ndarray | Coded | Pixels) -> np.ndarray:
     """Return the network's raw outputs, [rows, outputs]."""
     layout = layout_of(layers)
     weights = layout.flatten(layers)
@@ -133,7 +142,7 @@ def predict(layers: Layers, x: np.ndarray | Pixels) -> np.ndarray:
 def _rows(part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return inputs and targets, and which of their rows belong to the part."""
     if not isinstance(part.x, Pixels):
-        return _floats(part.x), _floats(part.y), np.arange(len(part.y))
+        return _floats(part.x.plain if isinstance(part.x, Coded) else part.x), _floats(part.y), np.arange(len(part.y))
     targets = np.zeros(len(part.x.values), np.float32)
     targets[part.x.rows] = part.y
     return np.ascontiguousarray(part.x.values), targets, part.x.rows.astype(np.int64)

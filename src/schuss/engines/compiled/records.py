@@ -42,6 +42,8 @@ RUN = np.dtype(
         # Addresses. `y` holds one batch's targets; the three sets of weights and the gradients have `size` floats.
         *_integers("training_x training_y validation_x validation_y y sums weights gradients evaluated best"),
         ("factors", np.int64),  # the address of each step's share of the learning rate, or 0 if it is constant
+        # Of coded inputs, or else 0: the addresses of a `Code`'s arrays, its numbers, and the plain features' width.
+        *_integers("spans ramps numbers plain"),
         ("target_loss", np.float64),
         ("pixel_scale", np.float32),  # 0 where the inputs are floats
         ("pixel_shift", np.float32),

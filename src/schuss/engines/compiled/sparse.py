@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from schuss.data.tables import Encoded
+from schuss.data.tables.bins import Coded
 from schuss.engines.compiled.records import Layer
 from schuss.kernels import matrices
 from schuss.kernels.calls import routine
@@ -24,6 +25,7 @@ from schuss.kernels.memory import address
 
 _ENTRY = np.dtype([("column", np.int32), ("value", np.float32)])
 _SPAN = 16  # bytes that stand for a row in a batch
+_SAMPLE = 500  # rows
 _VECTORS = 4  # that share one reading of an entry
 
 # In the time of one dense term: an entry, and an input's share in clearing and transposing the gradient.
@@ -44,6 +46,7 @@ Inputs = tuple[Compressed, Compressed]
 
 def share_of_time(x: Any) -> float:
     """What the first layer's products take without the zeros, of their usual time. It can be above 1."""
+    x = x[:: len(x) // _SAMPLE + 1] if isinstance(x, Coded) else x
     if not isinstance(x, np.ndarray) or x.shape[1] * FLOAT < _SPAN:
         return 1.0
     return _COST_OF_AN_ENTRY * int(np.count_nonzero(x != 0)) / x.size
@@ -52,7 +55,7 @@ def share_of_time(x: Any) -> float:
 def compress(data: Encoded, batch_size: int) -> Inputs | None:
     """Return None unless training in such batches is faster without the zeros."""
     saved = min(batch_size, len(data.train.y)) * (1 - share_of_time(data.train.x))
-    return (_compressed(data.train.x), _compressed(data.validation.x)) if saved > _COST_OF_AN_INPUT else None
+    return (_compressed(data.train.x[:]), _compressed(data.validation.x[:])) if saved > _COST_OF_AN_INPUT else None
 
 
 def _compressed(x: Any) -> Compressed:

@@ -81,3 +81,22 @@ def scale(_: Any, row: Any, size: Any, factor: Any) -> Any:
         lanes.sweep(size, multiply)
 
     return types.void(types.int64, types.int64, types.float32), generate
+
+
+@intrinsic
+def ramps(_: Any, target: Any, number: Any, table: Any, stride: Any, size: Any) -> Any:
+    """Store a number's piecewise-linear code. The table has the four rows of `Code.ramps`."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[ir.Value]) -> None:
+        lanes, (target, number, table, stride, size) = Lanes.filling(builder, "float32"), args
+
+        def store(at: ir.Value, mask: Any) -> None:
+            places = (builder.add(at, builder.mul(stride, stride.type(row))) for row in range(4))
+            edge, slope, rise, mean = (lanes.load(table, place, mask) for place in places)
+            x, zero = lanes.multiply(lanes.subtract(lanes.splat(number), edge), slope), lanes.constant(0)
+            x = lanes.pick(x, ">", zero, x, zero)
+            lanes.store(lanes.subtract(lanes.pick(rise, ">", x, x, rise), mean), target, at, mask)
+
+        lanes.sweep(size, store)
+
+    return types.void(types.int64, types.float32, *[types.int64] * 3), generate

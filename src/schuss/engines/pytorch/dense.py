@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from schuss.data.tables import Encoded
+from schuss.data.tables.bins import Coded
 from schuss.engines.networks import Dense, Layers
 from schuss.engines.pytorch import loop
 from schuss.engines.pytorch.batches import Rows
@@ -40,7 +41,8 @@ def train(
     schedule: Callable[[int, int], float] | None = None,
 ) -> Trained:
     """Do what `compiled.train` does, from the same weights and on the same batches."""
-    parts = (Rows(Held((part.x, part.y)), np.arange(len(part.y))) for part in (data.train, data.validation))
+    arrays = ((part.x[:] if isinstance(part.x, Coded) else part.x, part.y) for part in (data.train, data.validation))
+    parts = (Rows(Held((x, y)), np.arange(len(y))) for x, y in arrays)
     with isolated(seed):
         spec = ModelSpec(lambda: _module(layers, dropout), _LOSSES[data.problem], schedule, head=data.problem)
         objective = Objective(spec, CPU)

@@ -13,9 +13,9 @@ from schuss.papers.fatima.rows import encoded
 from schuss.papers.laboratory import Laboratory, to_the_end
 from schuss.papers.printed import printed
 from schuss.papers.records import Figure, Line, Measurement
-from schuss.tasks.loading import given_split_workload
 from schuss.tasks.protocol import Device, Workload
 from schuss.tasks.runs import Outcome
+from schuss.tasks.tables import given_split_workload
 
 EPOCHS, BATCH_SIZE, SEEDS = 1000, 8, 20
 NETWORK = Dense((16,) * 5, "small-uniform")
