@@ -86,7 +86,7 @@ def compare(
     seeds: Annotated[Count, _count("Fresh runs of each finalist (3; 4 for your own model).")] = None,
     epochs: Annotated[Count, _count("The most that a run trains (200).")] = None,
     steps: Annotated[Count, _count("The exact length of a run; a schedule is then searched too.")] = None,
-    batch_size: Annotated[Count, _count("Rows in a step (32 for a table).")] = None,
+    batch_size: Annotated[Count, _count("Rows in a step (32 to 256 for a table).")] = None,
     minutes: Annotated[float | None, _text("N", "Time to spend; a timed pilot turns it into a budget.")] = None,
     equal: Annotated[Text, _text("WHAT", "steps (default), or time: rank at equal wall-clock time.")] = None,
     sizes: Annotated[Text, _text("SIZE,...", "Cheap sizes of your model to tune on.")] = None,

@@ -21,7 +21,9 @@ def finalist(label, score=0.5, validation=(0.5, 0.5), diverged=False, point=()):
 
 
 def study_of(splits, higher_is_better=False):
-    info = SimpleNamespace(higher_is_better=higher_is_better, fixed_test=False, clip=None, tested=True, chronological=False)
+    info = SimpleNamespace(
+        higher_is_better=higher_is_better, fixed_test=False, clip=None, tested=True, chronological=False
+    )
     candidates = [Candidate(each.label, "adam", {"lr": 0.001}, {"lr": Range(1, 2)}, "Adam") for each in splits[0].tuned]
     return Study(info, Plan(), None, candidates, splits, 0, 0)
 

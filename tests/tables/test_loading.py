@@ -194,7 +194,8 @@ def test_rows_without_a_target_are_dropped_and_counted(orders):
 )
 def test_a_giveaway_is_pointed_out(orders, target, leak):
     notes = load_table(orders.assign(leak=leak), target=target).notes
-    assert [note.split('"')[1] for note in notes] == ["leak"]
+    assert {note.split('"')[1] for note in notes} == {"leak"}
+    assert "gives the target away" in notes[0]
 
 
 def test_sorting_by_the_target_makes_no_giveaway(orders):

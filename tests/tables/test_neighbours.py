@@ -52,6 +52,7 @@ LEAKY = {
     "visits with dates": lambda rng: visits(rng, 40).assign(when=rng.permutation(HOURS)),
     "voices": voices,
     "a class for each subject": lambda rng: shuffled(visits(rng, 60)).eval("y = y > 62"),
+    "a class for each of a few subjects": lambda rng: shuffled(visits(rng, 20)).eval("y = who * 7 % 5 > 1"),
     "voices sorted by class": lambda rng: voices(rng).assign(y=np.arange(ROWS) >= 600),
     "a series": series,
     "a series shuffled": lambda rng: shuffled(series(rng)),

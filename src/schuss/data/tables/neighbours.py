@@ -14,15 +14,15 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from schuss.data.dependence import dependent_rows, reach
-from schuss.data.tables.encoders import fit_encoder
+from schuss.data.tables.encoders import fit_encoder, most_inputs
 from schuss.data.tables.encoding import features as encoded
 from schuss.data.tables.names import counted
 from schuss.data.tables.table import Column, Division
 from schuss.kernels.blas import one_blas_thread
 
-_ROWS, _COLUMNS, _CLASSES, _FOLDS = 8_000, 32, 16, 5  # of the simple model
+_ROWS, _COLUMNS, _INPUTS, _CLASSES, _FOLDS = 8_000, 32, 200, 16, 5  # of the simple model
 _SCREENED_ROWS, _MOST_KEYS = 30_000, 3
-_ALIKE = 0.15  # the least correlation of errors that counts; with few pairs it must be four standard errors
+_ALIKE, _CLEAR = 0.15, 4  # the least correlation of errors that counts, and the same in standard errors
 _CLOSE = 0.3  # the correlation above which rows are also kept a gap apart
 _FEWEST_SUBJECTS, _FEWEST_MOMENTS, _STRETCHES = 10, 20, 20
 _OVERRIDE = "--split-by random overrides that."
@@ -42,9 +42,10 @@ def division_for(
         return Division(copies)
     rows = _Rows(features, target, classes, copies)
     with one_blas_thread:
-        key = None if way else rows.likeliest_key([each for each in (*features, *keys) if each.name not in giveaways])
+        key = None if way else rows.likeliest_key([*features, *keys])
         dates = [column for column in features if column.kind == "date"]
-        if key and not any(_is_panel(key, each) for each in dates) and rows.are_subjects(key, key in keys):
+        is_panel = key and any(_is_panel(key, each) for each in dates)
+        if key and not is_panel and rows.are_subjects(key, key in keys, key.name in giveaways):
             note = (
                 f'Rows with the same "{key.name}" are alike, so they are kept together, and the scores are for new '
                 "values of it. --group names another column. If the same values will come again, as a shop's do, "
@@ -75,9 +76,10 @@ class _Rows:
         # The target shows what a column's own features would explain, and the errors what other columns would hide.
         signs, found = (self._targets(rows), self._errors(rows, np.arange(len(rows)))), []
         for column in (column for column in columns if column.kind != "date"):
-            order = np.argsort(values := column.values[rows], kind="stable")[: np.isfinite(values).sum()]
-            starts = np.flatnonzero(np.diff(values[order], prepend=np.nan))
-            if _FEWEST_SUBJECTS <= len(starts) < len(order):
+            known = np.sort(values := column.values[rows])[: np.isfinite(values).sum()]
+            starts = np.flatnonzero(np.diff(known, prepend=np.nan))
+            if _FEWEST_SUBJECTS <= len(starts) < len(known) - _CLEAR**2:  # fewer pairs could show nothing
+                order = np.argsort(values, kind="stable")[: len(known)]
                 alike = max(_as_labels(each[order], starts, column.kind == "number") for each in signs)
                 found += [(alike, column, rows[order])] * bool(alike)
         best, key = 0.0, None
@@ -89,22 +91,30 @@ class _Rows:
                 best, key = alike, column
         return key
 
-    def are_subjects(self, key: Column, is_unused: bool) -> bool:
-        """Rather than shops: if each has few rows, or its rows lie together, or it has an age or a class of its own."""
+    def are_subjects(self, key: Column, is_unused: bool, gives_away: bool) -> bool:
+        """Rather than shops: if each has few rows, or its rows lie together, or it has an age or a class of its own.
+
+        A column that gives the target away may be a tariff, so there only the measurement counts.
+        """
         sizes = np.unique(key.values[~np.isnan(key.values)], return_counts=True)[1]
         if sizes.max() > len(key.values) / 4:  # which would leave a split lopsided
             return False
-        if is_unused or sizes[sizes < 5].sum() > sizes.sum() / 2 or np.sum(np.diff(key.values) != 0) < 2 * len(sizes):
-            return True
-        if np.any(key.values % 1 > 0):  # a measurement that only tells its owner
-            return True
         order = _stretches(np.argsort(key.values, kind="stable"))
         pairs = np.flatnonzero(np.diff(key.values[order]) == 0)
-        numbers = [each.values for each in self.features if each.kind != "category" and each is not key]
-        return any(
-            np.mean(own[pairs] == own[pairs + 1]) > 0.99 and np.mean(own == self.random.permutation(own)) < most
-            for own, most in ((self.target[order], 0.9), *((values[order], 0.2) for values in numbers))
+
+        def is_own(values: np.ndarray, most_by_chance: float) -> bool:
+            own = values[order]
+            by_chance = np.mean(own == self.random.permutation(own))
+            return bool(np.mean(own[pairs] == own[pairs + 1]) > 0.99 and by_chance < most_by_chance)
+
+        if any(is_own(each.values, 0.2) for each in self.features if each.kind != "category" and each is not key):
+            return True
+        are_few, lie_together = (
+            sizes[sizes < 5].sum() > sizes.sum() / 2,
+            np.sum(np.diff(key.values) != 0) < 2 * len(sizes),
         )
+        is_measured = np.any(key.values % 1 > 0)
+        return not gives_away and bool(is_unused or are_few or lie_together or is_measured or is_own(self.target, 0.9))
 
     def in_time(self, dates: Column, key: Column | None, is_asked: bool) -> Division | None:
         places, moments = pd.factorize(dates.values[self.distinct], sort=True)
@@ -175,12 +185,13 @@ class _Rows:
     @cached_property
     def _strongest(self) -> Sequence[Column]:
         """The columns along which the target changes least from row to row."""
-        if len(self.features) <= _COLUMNS:
+        if len(self.features) <= _COLUMNS and sum(map(most_inputs, self.features)) <= _INPUTS:
             return self.features
         y = self._targets(rows := self.random.permutation(self.distinct)[:2000])
         orders = (np.argsort(column.values[rows], kind="stable") for column in self.features)
         changes = [np.square(np.diff(y[order], axis=0)).sum() for order in orders]
-        return [self.features[at] for at in np.argsort(changes, kind="stable")[:_COLUMNS]]
+        found = [self.features[at] for at in np.argsort(changes, kind="stable")[:_COLUMNS]]
+        return found[: np.searchsorted(np.cumsum(list(map(most_inputs, found))), _INPUTS, "right")]
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
         return np.nan_to_num(np.column_stack([column.values[rows] for column in self._strongest]))
@@ -213,7 +224,7 @@ def _alike(errors: np.ndarray, first: np.ndarray, second: np.ndarray | None = No
     a, b = errors[first], errors[first + 1 if second is None else second]
     products = (a * b).sum(axis=1)
     # Its standard error is measured, since a few rows of a rare class may decide it.
-    is_clear = products.sum() > 4 * np.sqrt(np.square(products).sum())
+    is_clear = products.sum() > _CLEAR * np.sqrt(np.square(products).sum())
     return found if is_clear and (found := _correlation(a, b)) > _ALIKE else 0.0
 
 

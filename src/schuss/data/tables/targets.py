@@ -118,6 +118,8 @@ def giveaways(features: Iterable[Column], target: np.ndarray, classes: tuple[str
 
 def _repeats(column: Column, values: np.ndarray, y: np.ndarray, classes: tuple[str, ...]) -> bool:
     """Whether a column has a value for each class and is seldom wrong, or its labels have the class's within them."""
+    if not column.labels and len(np.unique(values[: 4 * len(classes)])) > len(classes) + 1:
+        return False
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     if len(distinct) <= len(classes) + 1:
         counts = np.bincount(codes * len(classes) + y, minlength=len(distinct) * len(classes)).reshape(-1, len(classes))
