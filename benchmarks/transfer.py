@@ -13,7 +13,7 @@ from targets import run_parts, stored
 
 # isort: split
 import numpy as np
-from scipy.stats import binomtest, sem
+from scipy.stats import binomtest, gmean, sem
 from search import fresh_losses, losses_of, searched, task_of, train
 from workloads import WORKLOADS
 
@@ -95,7 +95,7 @@ def coverage(targets):
             continue
         for choice in (recommended(losses, draws.integers(SEEDS, size=4)) for _ in range(DRAWS)):
             for rival, gain in (("adam", choice.gain), ("adamw", choice.gain_over_adamw)):
-                truth = 1 - np.mean(losses[choice.candidate.label]) / np.mean(losses[rival])
+                truth = 1 - gmean(losses[choice.candidate.label]) / gmean(losses[rival])
                 held[rival] += [gain.low <= truth <= gain.high] * (choice.candidate.label != rival)
     for rival, each in held.items():
         chance = binomtest(sum(each), len(each), 0.95, "less").pvalue

@@ -60,6 +60,14 @@ def test_an_interval_over_four_seeds_holds_the_ratio_of_the_mean_losses(spread):
     assert 0.935 < np.mean(held) < 0.965
 
 
+def test_a_rare_failure_of_the_rival_does_not_break_the_interval():
+    rng = np.random.default_rng(0)
+    draws = rng.lognormal(0, 0.8, (2000, 2, 4))
+    draws[:, 1] *= np.where(rng.random((2000, 4)) < 0.04, 1e4, 1)
+    held = [low < 1 - 1e4**-0.04 < high for low, _, high in (ratio_interval(*each) for each in draws)]
+    assert np.mean(held) > 0.92
+
+
 @pytest.mark.parametrize(("copies", "splits"), [(2, 10), (2, 5), (14, 10), (14, 5), (14, 3)])
 def test_copies_are_separated_in_at_most_5_percent_of_comparisons(copies, splits):
     """Copies have the same loss on average, but differ on each row. The splits share those rows."""

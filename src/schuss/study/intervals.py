@@ -36,12 +36,9 @@ def paired_interval(differences: np.ndarray, comparisons: int = 1, repeats: Repe
 
 
 def ratio_interval(losses: np.ndarray, rival: np.ndarray, comparisons: int = 1) -> Interval:
-    """The gain 1 − mean(losses) / mean(rival) of positive losses on paired seeds.
+    """The gain of positive losses on paired seeds: 1 − the ratio of their geometric means.
 
-    Seeds may multiply a loss several times over, so the margin is that of the logarithms.
+    A rare seed may multiply a loss by thousands. It would decide the plain mean, which a few seeds then cannot bound.
     """
     logarithms = paired_interval(np.log(losses / rival), comparisons, "seeds")
-    ratio, margin = losses.mean() / rival.mean(), min(logarithms.high - logarithms.estimate, 700)
-    if len(losses) == 1:
-        return Interval(-np.inf, float(1 - ratio), np.inf)
-    return Interval(*(1 - ratio * np.exp([margin, 0, -margin])).tolist())
+    return Interval(*(-np.expm1(np.minimum(logarithms[::-1], 700 if len(losses) > 1 else np.inf)) + 0.0).tolist())

@@ -88,8 +88,14 @@ def judge(study: Study) -> Verdict:
         scores = np.where(np.isfinite(scores), scores, np.transpose([worst]))
         return scores[0] if repeats == "seeds" else scores.mean(axis=1)
 
+    def by_ratio(scores: np.ndarray) -> bool:
+        return repeats == "seeds" and sign < 0 and scores.min() > 0
+
+    def mean(scores: np.ndarray) -> float:
+        return float(np.exp(np.log(scores).mean()) if by_ratio(scores) and np.ptp(scores) else scores.mean())
+
     def gain(scores: np.ndarray, over: np.ndarray, comparisons: int = 1, unit: np.ndarray | None = None) -> Interval:
-        if repeats == "seeds" and sign < 0 and min(scores.min(), over.min()) > 0:
+        if by_ratio(scores) and by_ratio(over):
             return ratio_interval(scores, over, comparisons)
         scale = abs((over if unit is None else unit).mean()) or 1.0
         differences = sign * (scores - over) / scale + 0.0  # adding 0.0 turns −0.0 into 0.0
@@ -98,7 +104,7 @@ def judge(study: Study) -> Verdict:
     reference = scored([split.reference for split in splits])
     field = list(zip(*(split.tuned for split in splits), strict=True))
     scores = {at: scored(finalists) for at, finalists in enumerate(field) if finalists[0].outcomes}
-    order = sorted(scores, key=lambda at: (_diverged(field[at]) == 1, -sign * scores[at].mean()))
+    order = sorted(scores, key=lambda at: (_diverged(field[at]) == 1, -sign * mean(scores[at])))
     best = scores[order[0]]
     behind = {at: gain(scores[at], best, comb(len(scores), 2), reference) for at in scores}
     ranking = tuple(
@@ -106,7 +112,7 @@ def judge(study: Study) -> Verdict:
             candidate := study.candidates[at],
             at,
             _params(study, candidate, typical := typical_point(candidate, [each.point for each in field[at]])),
-            float(scores[at].mean()) if at in scores else nan,
+            mean(scores[at]) if at in scores else nan,
             gain(scores[at], reference, len(scores)) if at in scores else Interval(nan, nan, nan),
             is_tied := at in scores and _diverged(field[at]) < 1 and behind[at].high >= 0,
             _diverged(field[at]),
@@ -130,7 +136,7 @@ def judge(study: Study) -> Verdict:
             None if plain is None else gain(own, plain, rivals),
         )
         params = _params(study, candidate, point, at if tuned else None)
-        recommendation = Recommendation(candidate, params, float(own.mean()), *gains, tuned, picked)
+        recommendation = Recommendation(candidate, params, mean(own), *gains, tuned, picked)
 
     baselines = {
         name: np.resize([split.baselines[name] for split in splits], len(best)) for name in splits[0].baselines
@@ -141,11 +147,11 @@ def judge(study: Study) -> Verdict:
     return Verdict(
         ranking,
         recommendation,
-        float(reference.mean()),
-        None if adamw is None else float(adamw.mean()),
-        None if plain is None else float(plain.mean()),
+        mean(reference),
+        None if adamw is None else mean(adamw),
+        None if plain is None else mean(plain),
         None if plain is None else gain(reference, plain),
-        {name: float(each.mean()) for name, each in baselines.items()},
+        {name: mean(each) for name, each in baselines.items()},
         {name: gain(each, reference, len(baselines)) for name, each in baselines.items()},
         {name: gain(each, best, len(baselines)) for name, each in baselines.items()},
         float(np.median([(each.high - each.estimate) / size for each, size in zip(margins, sizes, strict=True)])),
