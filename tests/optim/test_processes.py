@@ -101,6 +101,7 @@ def test_two_python_threads_can_step_at_once(name, without_openmp, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not torch.distributed.is_available(), reason="needs Gloo on loopback")
+@pytest.mark.slow
 def test_two_processes_with_ddp_and_with_fsdp2_match_one(tmp_path):
     script, environment = Path(__file__).with_name("two_ranks.py"), os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     ranks = [
