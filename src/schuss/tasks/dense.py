@@ -48,7 +48,7 @@ class DenseWorkload(Comparable):
         self._made_of, self._schedule = (info, cost, encode, network, seed, schedule, forms), schedule
         self.forms = {size: its for size, (_, its) in (forms or {}).items()}
         self._networks = {size: form for size, (form, _) in (forms or {None: (network, info)}).items()}
-        self.info, self.cost, self.network, self.seed = info, cost, network, seed
+        self.info, self.cost, self.seed = info, cost, seed
         self._cancellation, self._lock = compiled.Cancellation(), threading.Lock()
         inputs = info.network["plain"] if info.network else 1  # images are not copied for a split
         kept = lru_cache(max(2, _CELLS_KEPT // (info.rows * inputs)))

@@ -104,10 +104,10 @@ def load_table(
         columns = {name: replace(column, values=column.values[kept]) for name, column in columns.items()}
 
     posed, y, classes, remarks = pose(columns[target], problem, None if problem else has_classes)
-    if not classes and target not in uses and (codes := listed(f"{code:.15g}" for code in codes_in(y))):
+    if not classes and target not in uses and (codes := [f"{code:.15g}" for code in codes_in(y)]):
         raise InputError(
-            f'the target "{target}" in {found.name} holds {codes}, far from its other values; drop those rows with '
-            f'--missing={codes.replace(chr(34), "").replace(" ", "")}, or keep them with --numbers "{target}"'
+            f'the target "{target}" in {found.name} holds {listed(codes)}, far from its other values; drop those '
+            f'rows with --missing={",".join(codes)}, or keep them with --numbers "{target}"'
         )
     verdicts = {
         name: excluded.get(name) or judge(columns[name], overruled=name in kinds)

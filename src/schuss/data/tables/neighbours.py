@@ -10,8 +10,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from schuss.data.dependence import dependent_rows, reach
 from schuss.data.tables.encoders import fit_encoder, most_inputs
@@ -270,6 +268,9 @@ def _copies(features: Sequence[Column], rows: int) -> np.ndarray:
 
 def _joined(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
     """Number the groups of rows that share a value or are copies. A row with a blank is a group of its own."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     levels, rows = pd.factorize(values)[0], len(values)
     known = np.flatnonzero(levels >= 0)
     links = coo_array((np.ones(len(known)), (copies[known], rows + levels[known])), (2 * rows, 2 * rows))
