@@ -1,7 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test test-narrow test-slow test-install test-oldest lint docs benchmarks
+.PHONY: demo test test-narrow test-slow test-install lint docs benchmarks
 
 demo: .venv/with-nothing
 	$(BIN)/schuss compare breast-cancer
@@ -23,9 +23,6 @@ test-narrow: .venv/with-dev
 test-install: .venv/with-dev
 	$(BIN)/pytest -q -m install tests/install
 
-test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -q -n auto --dist worksteal
-
 lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -41,15 +38,6 @@ benchmarks: .venv/with-benchmarks
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
-
-# Each ">=" of the dependencies in pyproject.toml becomes "==", so the floors are written once.
-# They are installed last, since import-linter and HeavyBall ask for newer ones.
-.venv-oldest/ready: pyproject.toml
-	$(PYTHON) -m venv --clear .venv-oldest
-	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2.*/p' pyproject.toml > .venv-oldest/floors.txt
-	.venv-oldest/bin/pip install -q -e ".[dev]"
-	.venv-oldest/bin/pip install -q --no-warn-conflicts -r .venv-oldest/floors.txt
-	touch $@
 
 # Installs the package with one extra.
 .venv/with-%: pyproject.toml | $(BIN)/pip

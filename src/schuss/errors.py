@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-EXTRAS = {"torch": "torch>=2.6", "dask": "distributed>=2025.1", "keras": "keras>=3.10", "optax": "optax>=0.2.4"}
+EXTRAS = {"torch": "torch>=2.6", "dask": "distributed>=2027.1", "keras": "keras>=3.16", "optax": "optax>=0.2.9"}
 """What each extra of pyproject.toml installs."""
 
 # ASCII's and Latin-1's, Unicode's line breaks and changes of direction, and the bytes of a name that are not text.

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from optimizing import assert_equal, take_steps
+from schuss.study.selection import pick
 from scipy import stats
 from torch import nn
 
@@ -21,7 +22,6 @@ from schuss.engines.networks import Dense
 from schuss.engines.training import VALIDATION_LOSS, Training
 from schuss.report.snippets import keras_line, pytorch_line
 from schuss.rules.catalogue import CATALOGUE
-from schuss.study.selection import pick
 
 
 @pytest.fixture(scope="module")

@@ -176,8 +176,10 @@ def test_muon_applies_its_polynomial_to_the_singular_values(shape):
     assert_same_moves([ours.step(g) for g in gradients], path, start, 1e-11)
 
 
-@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this PyTorch has no Muon")
-@pytest.mark.parametrize("settings", [{}, {"nesterov": False, "adjust_lr_fn": "match_rms_adamw", "ns_steps": 3}])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"nesterov": False, "adjust_lr_fn": "match_rms_adamw", "ns_steps": 3}, {"adjust_lr_fn": "spectral_unclamped"}],
+)
 @pytest.mark.parametrize("shape", MUON_SHAPES[:3])
 def test_muon_follows_torch_to_the_precision_of_bfloat16(shape, settings):
     start, gradients = problem(shape)

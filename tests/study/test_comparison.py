@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from schuss.study.selection import merit, pick
 from sklearn.datasets import load_diabetes, make_classification
 
 import schuss
 from schuss.data.tables import draw_split, load_table
 from schuss.rules.catalogue import find
 from schuss.study.field import default_field
-from schuss.study.selection import merit, pick
 from schuss.tasks.dense import DenseWorkload
 
 QUICK = {"trials": 4, "splits": 3, "seeds": 2, "epochs": 10, "hidden": (8,)}

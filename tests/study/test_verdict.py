@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from schuss.study.selection import pick
 from scipy import stats
 
 from schuss.report.words import why
@@ -11,7 +12,6 @@ from schuss.rules.spaces import Range
 from schuss.study.budget import Plan
 from schuss.study.intervals import paired_interval, ratio_interval
 from schuss.study.records import Candidate, Finalist, SplitResult, Study
-from schuss.study.selection import pick
 from schuss.study.verdict import judge
 from schuss.tasks.runs import Outcome
 

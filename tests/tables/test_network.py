@@ -8,6 +8,7 @@ os.environ.setdefault("KERAS_BACKEND", "jax")
 import numpy as np
 import pandas as pd
 import pytest
+from schuss.study.selection import pick
 
 import schuss
 from schuss.data.tables import Part
@@ -16,7 +17,6 @@ from schuss.engines.networks import Dense
 from schuss.engines.training import Training
 from schuss.rules.catalogue import find
 from schuss.study import comparison
-from schuss.study.selection import pick
 from schuss.tasks.loading import workload_for
 
 QUICK = {"optimizers": "adamw-ema", "trials": 1, "splits": 2, "seeds": 2, "jobs": 1}

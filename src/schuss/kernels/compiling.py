@@ -29,7 +29,7 @@ Built = TypeVar("Built")
 Writer = Callable[[ir.IRBuilder, Sequence[ir.Value]], None]
 
 
-def once(build: Callable[..., Built]) -> Callable[..., Built]:
+def once[Built](build: Callable[..., Built]) -> Callable[..., Built]:
     """Like `functools.cache`, but threads that ask at the same time wait for one compilation."""
     built: dict[tuple[Any, ...], Built] = {}
 

@@ -28,7 +28,8 @@ _SETTINGS = {
     "weight_lr_power": "Each step counts in the average with the highest learning rate so far to this power.",
     "ns_coefficients": 'The coefficients of the Newton-Schulz polynomial, or "polar-express" (Amsel et al. 2025).',
     "ns_steps": "The number of Newton-Schulz iterations.",
-    "adjust_lr_fn": 'How the step is scaled by a matrix\'s shape: "original" (or None) or "match_rms_adamw".',
+    "adjust_lr_fn": 'How a matrix\'s shape scales the step: "original" (or None), "match_rms_adamw" or '
+    '"spectral_unclamped".',
     "adamw_lr": "The learning rate of what is not a hidden matrix; by default `lr`.",
     "adamw_betas": "AdamW's betas, for what is not a hidden matrix.",
     "adamw_eps": "AdamW's eps, for what is not a hidden matrix.",

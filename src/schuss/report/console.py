@@ -37,7 +37,7 @@ def plain_table(*headers: str, right: tuple[str, ...] = ()) -> Table:
 def progress_bar(shown: bool, total: float) -> Iterator[Callable[[float, bool], None]]:
     """Give a function `advance(work, is_new)` that draws a bar, with the time left, on standard error."""
     screen = console(stderr=True)
-    if not (shown and (screen.is_terminal or screen.is_jupyter)):  # even a disabled bar prints a line, before Rich 14.3
+    if not (shown and (screen.is_terminal or screen.is_jupyter)):
         yield lambda work, is_new: None
         return
     with Progress(

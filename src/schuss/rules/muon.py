@@ -37,7 +37,7 @@ def muon(
     ns_coefficients: Coefficients = (3.4445, -4.775, 2.0315),
     eps: NonNegative = 1e-7,
     ns_steps: Iterations = 5,
-    adjust_lr_fn: Literal["original", "match_rms_adamw"] | None = None,
+    adjust_lr_fn: Literal["original", "match_rms_adamw", "spectral_unclamped"] | None = None,
     adamw_lr: NonNegative | None = None,
     adamw_betas: Betas = (0.9, 0.999),
     adamw_eps: NonNegative = 1e-8,
@@ -52,6 +52,8 @@ def muon(
     rows, columns = ops.shape(w)
     if adjust_lr_fn == "match_rms_adamw":
         scale = 0.2 * ops.sqrt(ops.maximum(rows, columns))
+    elif adjust_lr_fn == "spectral_unclamped":
+        scale = ops.sqrt(rows / columns)
     else:
         scale = ops.sqrt(ops.maximum(1.0, rows / columns))
     return w - lr * scale * orthogonalise(direction, ns_coefficients, ns_steps, eps)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from schuss.rules.shapes import ONE, SCALAR, WIDE, merged, normal
 from schuss.rules.values import Operand, Value, apply, lift, select
@@ -37,7 +37,7 @@ __all__ = [
     "where",
 ]
 
-Axes: TypeAlias = int | Sequence[int] | Literal["model"] | None
+type Axes = int | Sequence[int] | Literal["model"] | None
 
 MODEL_SUMS: ContextVar[list[Value]] = ContextVar("model sums")
 """The sums over the model that the rule being traced has taken so far."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from schuss.errors import InputError, suggestion
 from schuss.rules.schedule import Schedule
@@ -10,13 +10,13 @@ from schuss.rules.settings import Setting
 from schuss.rules.spaces import Space
 from schuss.rules.values import Value
 
-Update: TypeAlias = Callable[..., Value]
+type Update = Callable[..., Value]
 """`update(w, g, state, **settings)` returns the new weights."""
 
 OTHER_RATE = "adamw_lr"
 """Under a rule with `matrices`, this setting replaces `lr` for the weights that are not hidden matrices."""
 
-Flags: TypeAlias = tuple[tuple[str, Any], ...]
+type Flags = tuple[tuple[str, Any], ...]
 
 
 class Configured(NamedTuple):

@@ -3,9 +3,11 @@
 As in PyTorch, the velocity leaves out the learning rate. That changes nothing while the rate is constant.
 """
 
+from typing import Annotated
+
 from schuss.errors import InputError
 from schuss.rules import ops
-from schuss.rules.settings import NonNegative, Switch
+from schuss.rules.settings import Limit, NonNegative, Switch
 from schuss.rules.state import State
 from schuss.rules.values import Value
 
@@ -17,7 +19,7 @@ def sgd(
     *,
     lr: NonNegative = 1e-3,
     momentum: Switch = 0.0,
-    dampening: Switch = 0.0,
+    dampening: Annotated[Switch, Limit("at most 1", lambda x: x <= 1)] = 0.0,
     nesterov: bool = False,
 ) -> Value:
     """Eq. 2.12 to 2.14, and 2.17 and 2.18."""

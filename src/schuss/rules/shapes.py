@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
-from typing import TypeAlias
 
-Shape: TypeAlias = tuple[str, ...]
+type Shape = tuple[str, ...]
 
 
 class Axis(str):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from schuss.errors import InputError
 
@@ -64,10 +64,10 @@ def three_digits(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-Space: TypeAlias = Mapping[str, Range]
+type Space = Mapping[str, Range]
 """Ranges by setting. `"betas[0]"` names the first part of the setting `betas`."""
 
-Point: TypeAlias = tuple[tuple[str, float], ...]
+type Point = tuple[tuple[str, float], ...]
 """Values for the searched settings, under their names in the search space. The rest keep their defaults."""
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from numbers import Real
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 from schuss.rules.shapes import SCALAR, Shape, broadcast, factors, normal
 
@@ -129,7 +129,7 @@ class Value:
         raise TypeError("a rule's numbers are symbols; use the functions of schuss.ops, not math or NumPy")
 
 
-Operand: TypeAlias = Value | float
+type Operand = Value | float
 
 
 def lift(operand: Operand) -> Value:

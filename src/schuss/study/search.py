@@ -271,7 +271,7 @@ def _improvement(mean: np.ndarray, deviation: np.ndarray, record: float) -> np.n
     return deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
 
 
-def carry_out(
+def carry_out[Key](
     searches: Mapping[Key, Search], try_out: Callable[[list[tuple[Key, Proposal]]], Sequence[tuple[float, bool]]]
 ) -> None:
     """Take searches through their rounds side by side, so that `try_out` gets many runs at once."""

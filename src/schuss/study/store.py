@@ -159,8 +159,9 @@ def study_folder(
 @contextmanager
 def existing_folder(folder: Path) -> Iterator[Store]:
     try:
-        if not (folder / DATABASE).is_file():
-            raise InputError(f"{folder} is not a study's folder: it has no {DATABASE}")
+        (folder / DATABASE).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{folder} is not a study's folder: it has no {DATABASE}") from None
     except OSError as error:
         raise InputError(f"cannot read {folder} ({error.strerror})") from None
     with _opened(folder, create=False) as store:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from hashlib import file_digest, sha256
 from itertools import filterfalse
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple
 
 from schuss.data.arrays import LARGE_FILE
 from schuss.user_code.fingerprints import is_installed, library_folders
@@ -31,7 +31,7 @@ class Stamp(NamedTuple):
         return other is not None and (self.status == other.status or "" != self.contents == other.contents)
 
 
-Inputs: TypeAlias = dict[str, Stamp]
+type Inputs = dict[str, Stamp]
 """By path, which is relative within the working directory."""
 
 CHANGED = Stamp("changed during the study", "")

@@ -1,8 +1,7 @@
 """What a network must beat: a constant, a linear model and boosting, tuned on the validation rows."""
 
-from collections.abc import Iterator
 from functools import cache
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -123,47 +122,23 @@ def _boosting(encoded: Encoded, seed: int) -> np.ndarray:
         l2_regularization=1.0,
         max_features=0.3 if train.x.shape[1] >= 30 else 1.0,
         categorical_features=categorical,
-        early_stopping=False,
-        warm_start=True,
+        max_iter=min(300 if dear else 1000, 30 + 5000 // encoded.outputs),
+        early_stopping=True,
+        n_iter_no_change=_PATIENCE,
+        tol=1e-5 if regression else 1e-4,
         random_state=seed % 2**32,
     )
-    problem = "regression" if regression else "binary" if len(seen) == 2 else "multiclass"
-    most = min(300 if dear else 1000, 30 + 5000 // encoded.outputs)
-    start = np.tile(best_constant(problem, len(seen), train.y), (len(validation.y), 1))
-    losses = []
-    for raw in chain([start], _rounds(model, train, validation.x, most)):
-        losses.append(_loss(problem, raw, validation.y.astype(np.float64))[0] / len(raw))
-        if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) >= losses[-_PATIENCE - 1] - (
-            1e-5 if regression else 1e-4
-        ):
-            break
-    rounds = int(np.argmin(losses))
+    rounds = int(model.fit(train.x, train.y, X_val=validation.x, y_val=validation.y).validation_score_.argmax())
     if rounds == 0:
         return outputs
-    raw = next(_stages(model, test.x, rounds - 1))
+    stages = model.staged_predict(test.x) if regression else model.staged_decision_function(test.x)
+    raw = next(islice(stages, rounds - 1, None)).reshape(len(test.y), -1)
     if encoded.problem != "multiclass":
         return raw
     if len(seen) == 2:
         raw = np.hstack([np.zeros_like(raw), raw])
     outputs[:, seen.astype(int)] = raw - np.logaddexp.reduce(raw, axis=1, keepdims=True)
     return outputs
-
-
-def _rounds(model: Any, train: Part, x: np.ndarray, most: int) -> Iterator[np.ndarray]:
-    """Yield the outputs for `x` after each round, and grow the trees in ever longer stretches as they are asked for.
-
-    Before version 1.7, scikit-learn's own early stopping takes no validation rows but those that it draws itself.
-    """
-    grown = 0
-    while grown < most:
-        model.set_params(max_iter=min(most, grown + max(2 * _PATIENCE, grown // 2))).fit(train.x, train.y)
-        yield from _stages(model, x, grown)
-        grown = model.n_iter_
-
-
-def _stages(model: Any, x: np.ndarray, skipped: int) -> Iterator[np.ndarray]:
-    stages = model.staged_decision_function(x) if hasattr(model, "classes_") else model.staged_predict(x)
-    return (raw.reshape(len(x), -1) for raw in islice(stages, skipped, None))
 
 
 def _for_trees(encoded: Encoded, seed: int) -> tuple[list[Part], list[int] | None]:
@@ -182,12 +157,8 @@ def _for_trees(encoded: Encoded, seed: int) -> tuple[list[Part], list[int] | Non
     numbers = np.arange(1, MAX_LEVELS + 2, dtype=np.float32)  # 0 is left for a level that training lacks
     levels = [np.transpose([part.x[:, span] @ numbers[: span.stop - span.start] for span in spans]) for part in parts]
     if encoded.problem != "multiclass":
-        # `fit_transform` does this too, but no way of seeding its folds suits both scikit-learn 1.6 and 1.9.
-        means, x, y = TargetEncoder(target_type="continuous"), levels[0], encoded.train.y
-        crossed = np.empty(x.shape)
-        for rest, fold in KFold(5, shuffle=True, random_state=seed % 2**32).split(x):
-            crossed[fold] = means.fit(x[rest], y[rest]).transform(x[fold])
-        levels = [crossed, *map(means.fit(x, y).transform, levels[1:])]
+        means = TargetEncoder(target_type="continuous", cv=KFold(5, shuffle=True, random_state=seed % 2**32))
+        levels = [means.fit_transform(levels[0], encoded.train.y), *map(means.transform, levels[1:])]
     others = np.delete(np.arange(inputs), np.r_[*spans])
     parts = [Part(np.hstack([own, part.x[:, others]]), part.y) for own, part in zip(levels, parts, strict=True)]
     return parts, list(range(len(spans))) if encoded.problem == "multiclass" else None

@@ -28,5 +28,5 @@ def _structure(matrix: Tensor) -> float:
     return float(torch.linalg.matrix_norm(sample, 2)) / noise if noise > 0 else 0.0
 
 
-def _thinned(rows: Rows, most: int) -> Rows:
+def _thinned[Rows: (Tensor, list[Tensor])](rows: Rows, most: int) -> Rows:
     return rows[:: -(-len(rows) // most)]
