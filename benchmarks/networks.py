@@ -1,26 +1,24 @@
 """A table's recommended model against boosting, the plain network, and pytabkit's RealMLP and TabM.
 
-    python benchmarks/networks.py [recommended] [peers] [TABLE ...] [--stored]
+    python benchmarks/networks.py [recommended] [peers] [speed] [TABLE ...] [--stored]
 
 Results are kept in results/networks, and only what is missing there is run. `--stored` runs nothing. Delete
-`recommended` and `ours` when the network or the search changes. Times are processor times.
+`recommended`, `ours` and `seconds` when the network or the search changes. Times are processor times. The peers' scores
+come from a GPU if there is one, since TabM takes hours without.
 """
 
 import sys
-import tempfile
 import time
 from functools import partial
 
 from real_tables import CHOSEN_ON, HELD_OUT, source
-from targets import Targets, stored
+from targets import Targets, compare, stored
 
 # isort: split
 import numpy as np
 import pandas as pd
 
-import schuss
 from schuss.data.tables import draw_split, load_table
-from schuss.study.selection import pick
 from schuss.tasks.metrics import metric_for
 
 MOST_ROWS, SPLITS = 10_000, 2  # for the peers
@@ -28,16 +26,25 @@ PEERS = {"RealMLP_TD": {"use_ls": False}, "TabM_D": {}}
 HALVES = {"chosen on": CHOSEN_ON, "held out": HELD_OUT}
 
 
-def compare(*arguments, **options):
-    with tempfile.TemporaryDirectory() as folder:
-        return schuss.compare(*arguments, out=folder, progress=False, **options)
+TIMED = ("titanic_kaggle_train.csv", "winequality-red.csv", "ISLR/Wage", "modeldata/credit_data", "Ecdat/Computers")
+
+
+def recommended_runs(study):
+    """Each split's runs of the optimizer that the other splits recommend, so that no score chooses itself."""
+    scores = np.array([[np.mean([run.test_score for run in each.outcomes]) for each in s.tuned] for s in study.splits])
+    leaders = (scores.sum(axis=0) - scores).argmin(axis=1)
+    return [split.tuned[at].outcomes for split, at in zip(study.splits, leaders, strict=True)]
+
+
+def mean_of(runs, key="test_score"):
+    return np.mean([[getattr(each, key) for each in own] for own in runs])
 
 
 def default_study(name):
     started, result = time.process_time(), compare(*source(name))
     seconds, verdict = time.process_time() - started, result.verdict
     plain = compare(*source(name), hidden="64,64", optimizers="adam", trials=1, splits=result.study.plan.splits)
-    found = {"ours": verdict.recommendation.score, "boosting": verdict.baselines["boosting"]}
+    found = {"ours": mean_of(recommended_runs(result.study)), "boosting": verdict.baselines["boosting"]}
     return found | {"plain": plain.verdict.reference, "seconds": round(seconds), "model": result.study.info.model}
 
 
@@ -53,19 +60,21 @@ def sample(name):
 
 def our_sample(name):
     frame, options = sample(name)
-    picks = [pick(split).outcomes for split in compare(frame, **options, splits=SPLITS, jobs=1).study.splits]
-    return {key: np.mean([[getattr(each, key) for each in own] for own in picks]) for key in ("test_score", "seconds")}
+    runs = recommended_runs(compare(frame, **options, splits=SPLITS, jobs=1).study)
+    return {key: mean_of(runs, key) for key in ("test_score", "seconds")}
 
 
-def peer(name, kind):
+def peer(name, kind, device=None, splits=SPLITS):
     """At its defaults, on one core, with the settings that its authors advise for log loss. Neither takes blanks."""
     import pytabkit
+    import torch
 
     frame, options = sample(name)
     table, scores, started = load_table(frame, **options), [], time.process_time()
     is_regression = table.problem == "regression"
     settings = {} if is_regression else {"val_metric_name": "cross_entropy"} | PEERS[kind]
-    for index in range(SPLITS):
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    for index in range(splits):
         split, columns = draw_split(table, 0, index), {}
         for each in table.features:
             is_blank = np.isnan(each.values)
@@ -77,14 +86,14 @@ def peer(name, kind):
             columns |= {f"{each.name} weekday": np.nan_to_num(each.values) // 1 % 7} if each.kind == "date" else {}
         x, y = pd.DataFrame(columns), table.target
         model = getattr(pytabkit, f"{kind}_{'Regressor' if is_regression else 'Classifier'}")
-        model = model(device="cpu", n_threads=1, random_state=index, verbosity=0, **settings)
+        model = model(device=device, n_threads=1, random_state=index, verbosity=0, **settings)
         model.fit(x.iloc[split.train], y[split.train], X_val=x.iloc[split.validation], y_val=y[split.validation])
         if is_regression:
             outputs = model.predict(x.iloc[split.test]).reshape(-1, 1)
         else:
             outputs = np.log(model.predict_proba(x.iloc[split.test]).clip(1e-12))
         scores.append(metric_for(table.problem, None).score(outputs.astype(float), y[split.test]))
-    return {"test_score": np.mean(scores), "seconds": (time.process_time() - started) / SPLITS}
+    return {"test_score": np.mean(scores), "seconds": (time.process_time() - started) / splits, "device": device}
 
 
 def kept(part, name, work, *arguments):
@@ -110,17 +119,29 @@ def peers(targets, half, names):
     for name in names:
         ours, *others = kept("ours", name, our_sample), *(kept(each, name, peer, each) for each in PEERS)
         if ours and all(others):
-            ratios.append([ours[key] / min(each[key] for each in others) for key in ("test_score", "seconds")])
-            print(f"       {name}: {ratios[-1][0] - 1:+.1%} of the better peer, {1 / ratios[-1][1]:.0f} times as fast")
+            ratios.append(ours["test_score"] / min(each["test_score"] for each in others) - 1)
+            print(f"       {name}: {ratios[-1]:+.1%} of the better peer")
     if ratios:
-        where, (loss, share) = f"{len(ratios)} of the {len(HALVES[half])} tables {half}", np.transpose(ratios)
-        targets.at_most(f"{where}: the median loss above the better peer's", 100 * (np.median(loss) - 1), 1, "%")
-        targets.at_least(f"{where}: a run's speed against the faster peer's, at the least", 1 / share.max(), 10)
+        where = f"{len(ratios)} of the {len(HALVES[half])} tables {half}"
+        targets.at_most(f"{where}: the median loss above the better peer's", 100 * np.median(ratios), 1, "%")
+
+
+def speed(targets, half, names):
+    """RealMLP is the faster peer: on Titanic, TabM takes ten times as long."""
+
+    def seconds(name):
+        return {"ours": our_sample(name)["seconds"], "peer": peer(name, "RealMLP_TD", "cpu", 1)["seconds"]}
+
+    for name in (name for name in names if name in TIMED):
+        if found := kept("seconds", name, seconds):
+            line = f"{name}: a run takes {found['ours']:.2g} s, against RealMLP's {found['peer']:.3g} s"
+            targets.at_least(line, found["peer"] / found["ours"], 10)
 
 
 def main(words):
     targets, named = Targets(), {*words} & {*CHOSEN_ON, *HELD_OUT}
-    for part in [each for each in (recommended, peers) if each.__name__ in words] or (recommended, peers):
+    parts = recommended, peers, speed
+    for part in [each for each in parts if each.__name__ in words] or parts:
         for half, names in HALVES.items():
             part(targets, half, [name for name in names if name in named or not named])
     targets.finish()

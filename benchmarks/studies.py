@@ -15,24 +15,17 @@ from pathlib import Path
 from unittest import mock
 
 from real_tables import source
-from targets import CORES, command, fastest, run_parts, seconds
+from targets import CORES, command, compare, fastest, run_parts, seconds
 
 # isort: split
 import numpy as np
 from sklearn.datasets import make_classification
 from table_shapes import write
 
-import schuss
 from schuss.study.cache import RunCache
 from schuss.study.store import Store
 
 TITANIC = "titanic_kaggle_train.csv"
-
-
-def compare(*arguments, **options):
-    """Always from an empty folder."""
-    with tempfile.TemporaryDirectory() as folder:
-        return schuss.compare(*arguments, out=folder, progress=False, **options)
 
 
 def overheads(targets):

@@ -43,6 +43,14 @@ def stored(file, work):
     return json.loads(path.read_text()) if path.exists() else None
 
 
+def compare(*arguments, **options):
+    """Always from an empty folder."""
+    import schuss
+
+    with tempfile.TemporaryDirectory() as folder:
+        return schuss.compare(*arguments, out=folder, progress=False, **options)
+
+
 def seconds(work):
     started = time.perf_counter()
     work()

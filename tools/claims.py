@@ -10,7 +10,7 @@ import schuss
 from schuss.papers.elderman.entrants import SELECTED
 from schuss.papers.elderman.experiments import EXPERIMENTS
 from schuss.papers.elderman.points import measured_points, published_points, resampled_points
-from schuss.study.intervals import paired_interval
+from schuss.study.verdict import Scoreboard
 
 VARIANTS, MODERN = ("lp-adam", "lada-adam"), ("adamw-ema", "muon", "schedule-free")
 BASES = ("adagrad", "adadelta", "rmsprop", "adam", "nadam", "amsgrad", "namsgrad")
@@ -138,12 +138,12 @@ def convergence(root: Path):
 def lstm(root: Path):
     """Each variant against Adam, all tuned. The interval is paired by split, and corrected for the splits' overlap."""
     study = schuss.load(root / "lstm").study
-    names = [candidate.label for candidate in study.candidates]
-    losses = np.array([[each.outcomes[0].test_score for each in split.tuned] for split in study.splits])
-    adam, rows = losses[:, names.index("adam")], []
-    for name, own, profile in zip(names, losses.T, study.profiles, strict=False):
-        low, gain, high = paired_interval((adam - own) / adam.mean())
-        rows.append(("lstm", name, own.mean(), low, gain, high, profile.bands["training_loss"][1][-1]))
+    names, board = [candidate.label for candidate in study.candidates], Scoreboard(study)
+    losses = [board.of(finalists) for finalists in zip(*(split.tuned for split in study.splits), strict=True)]
+    adam, rows = losses[names.index("adam")], []
+    for name, own, profile in zip(names, losses, study.profiles, strict=False):
+        low, gain, high = board.scale.gain(own, adam)
+        rows.append(("lstm", name, own.values.mean(), low, gain, high, profile.bands["training_loss"][1][-1]))
     columns = ["study", "optimizer", "score", "gain_low", "gain", "gain_high", "median_final_training_loss"]
     return pd.DataFrame(rows, columns=columns)
 

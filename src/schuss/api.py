@@ -19,7 +19,7 @@ from schuss.errors import InputError
 from schuss.options import model_sizes, optional_number, whole_number
 from schuss.report import words
 from schuss.report.console import progress_bar, speaker
-from schuss.report.files import publish, write_report
+from schuss.report.files import publish, write_files
 from schuss.result import Result
 from schuss.study import transfer
 from schuss.study.budget import SHORT, Options, plan_for
@@ -152,7 +152,7 @@ def compare(
                 study = transfer.checked(comparison, study, cache)
             store.save_fact("study", study)
         result = Result(study, store.folder, {entry.label: entry.rule for entry in field}, workload.parameter_groups)
-        publish(store, lambda: write_report(study, result.verdict, store.folder), say)
+        publish(store, lambda: write_files(result.document(), store.folder), say)
     return result
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+import schuss
 from schuss.errors import InputError, visible
 
 if TYPE_CHECKING:
@@ -168,7 +169,7 @@ def elderman(
     own: dict[str, Any] = {"optimizers": optimizers, "tune": tune, "trials": trials, "device": device}
     own["bias_correction"] = bias_correction
     result = reproduce_elderman(experiments, **own, runs=runs, epochs=epochs, seed=seed, jobs=jobs, out=out)
-    _show_reproduction(result, as_json)
+    _show(result, as_json)
     _finished(started)
 
 
@@ -187,7 +188,7 @@ def fatima(
     started = time.perf_counter()
     from schuss.papers import reproduce_fatima
 
-    _show_reproduction(reproduce_fatima(data, target, runs=runs, epochs=epochs, seed=seed, jobs=jobs, out=out), as_json)
+    _show(reproduce_fatima(data, target, runs=runs, epochs=epochs, seed=seed, jobs=jobs, out=out), as_json)
     _finished(started)
 
 
@@ -198,17 +199,11 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A study's folder
 
     with existing_folder(Path(folder).expanduser()) as store:
         paper = store.paper
-    if paper:
-        from schuss import papers
+    from schuss.report.files import write_files
 
-        _show_reproduction(reproduction := papers.load(folder), as_json)
-        page = reproduction.report()
-    else:
-        from schuss.report.files import write_report
-        from schuss.result import load
-
-        _show(result := load(folder), as_json)
-        page = write_report(result.study, result.verdict, result.folder)
+    result = schuss.papers.load(folder) if paper else schuss.load(folder)
+    _show(result, as_json)
+    page = write_files(result.document(), result.folder)
     print(visible(f"Report: {page}"), file=sys.stderr)
 
 
@@ -229,24 +224,14 @@ def _items(text: str) -> list[str]:
     return [item for row in csv.reader(StringIO(text, newline=""), skipinitialspace=True) for item in row]
 
 
-def _show(result: "Result", as_json: bool) -> None:
+def _show(result: "Result | Reproduction", as_json: bool) -> None:
     from schuss.report import terminal
     from schuss.report.console import console
 
     if as_json:
         _print_json(result.to_dict())
     else:
-        terminal.show(result.study, result.verdict, console())
-
-
-def _show_reproduction(result: "Reproduction", as_json: bool) -> None:
-    from schuss.report import publishing
-    from schuss.report.console import console
-
-    if as_json:
-        _print_json(result.to_dict())
-    else:
-        publishing.show(result.document, console())
+        terminal.show(result.document("terminal"), console())
 
 
 def _finished(started: float) -> None:

@@ -4,18 +4,17 @@ import html
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from schuss.errors import InputError, suggestion
-from schuss.report import files, page, summary, terminal, words
-from schuss.report.console import console
+from schuss.report import answer, comparison, files, page, summary, terminal
+from schuss.report.document import Document, Medium
 from schuss.report.snippets import scripts
 from schuss.study.field import Optimizer, built_in
 from schuss.study.records import Study
 from schuss.study.store import PAGE, load_study
-from schuss.study.verdict import Recommendation, Standing, judge
+from schuss.study.verdict import Standing, judge
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +38,15 @@ class Result:
         return pd.DataFrame(summary.timed_rows(self.study, self.verdict))
 
     @property
+    def runs(self) -> "pd.DataFrame":
+        """One row for each run, with its optimizer, stage, split, seed, settings and scores."""
+        import pandas as pd
+
+        from schuss.report.runs import run_rows
+
+        return pd.DataFrame(run_rows(self.study))
+
+    @property
     def code(self) -> dict[str, str]:
         """The code to paste, by framework."""
         return scripts(self.study, self._recommendation())
@@ -47,10 +55,17 @@ class Result:
         """Everything, as `schuss compare --json` prints it."""
         return summary.as_dict(self.study, self.verdict)
 
+    def to_latex(self) -> str:
+        """The ranking as a table for a paper. It needs the package booktabs."""
+        return summary.as_latex(self.study, self.verdict)
+
+    def document(self, medium: Medium = "page") -> Document:
+        return comparison.document(self.study, self.verdict, medium)
+
     def report(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write the HTML page, by default to the study's folder, and return its path."""
         path = self.folder / PAGE if path is None else Path(path).expanduser()
-        files.write(path, page.whole_page(self.study, self.verdict))
+        files.write(path, page.as_html(self.document()))
         return path
 
     def optimizer(
@@ -66,7 +81,7 @@ class Result:
             groups: The task's `groups`. A result that was loaded, or that is a function's, does not have them.
         """
         line = self._recommendation() if label is None else self._standing(label)
-        candidate, params = line.candidate, dict(line.recipe if isinstance(line, Standing) else line.params)
+        candidate, params = line.candidate, dict(line.params)
         rule = self._rules.get(candidate.label) or built_in(candidate)
         if rule is None:
             raise InputError(f"a study's folder holds no code, so build {candidate.label} yourself, with {params}")
@@ -84,9 +99,9 @@ class Result:
 
         return optimizer_for(rule, params, model, groups)
 
-    def _recommendation(self) -> Recommendation:
+    def _recommendation(self) -> Standing:
         if self.verdict.recommendation is None:
-            raise InputError(words.NO_WINNER)
+            raise InputError(answer.NO_WINNER)
         return self.verdict.recommendation
 
     def _standing(self, label: str) -> Standing:
@@ -96,13 +111,11 @@ class Result:
         return standings[label]
 
     def __repr__(self) -> str:
-        text = StringIO()
-        terminal.show(self.study, self.verdict, console(file=text, force_terminal=False, force_jupyter=False))
-        return text.getvalue()
+        return terminal.as_text(self.document("terminal"))
 
     def _repr_html_(self) -> str:
         # The frame keeps the page's style from the notebook's.
-        content, height = page.notebook_page(self.study, self.verdict), 560 + 22 * len(self.verdict.ranking)
+        content, height = page.as_html(self.document("notebook"), False), 560 + 22 * len(self.verdict.ranking)
         return (
             f'<iframe sandbox srcdoc="{html.escape(content)}" style="width:100%;height:{height}px;border:0"></iframe>'
         )

@@ -97,8 +97,9 @@ def test_the_pages_draw_every_figure_offline_without_errors_or_overflow(nasty, t
         page.on("dialog", lambda dialog: troubles.append(dialog.message) or dialog.dismiss())
         for result, curves, maps in ((fatima, 7 * 2 + 4 * 7, 0), (nasty, 4 * 3 + 6 + 3, 1 + 3 + 2)):
             page.goto((result.folder / "report.html").as_uri())
+            page.evaluate("dispatchEvent(new Event('beforeprint'))")  # which draws the charts that are out of sight too
             assert page.locator(".scatterlayer .trace").count() == curves
-            assert page.locator(".maps svg").count() == maps
+            assert page.locator(".maps figure").count() == maps
             assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        assert NASTY[0] in page.inner_text("table")
+        assert NASTY[0] in page.inner_text("main")
     assert troubles == []

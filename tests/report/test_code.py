@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import torch
 from optimizing import assert_equal, take_steps
-from schuss.study.selection import pick
 from scipy import stats
 from torch import nn
 
@@ -172,7 +171,7 @@ def test_the_script_as_printed_reaches_the_reported_score_on_the_users_file(flat
     options = {"trials": 1, "splits": 2, "seeds": 20, "epochs": 30, "seed": 7, "ignore": ["deposit"], "missing": [-999]}
     result = schuss.load(schuss.compare("flats.csv", "rent", optimizers="adamw-ema", **options).folder)
     score, names = run(result.code[framework], capsys)
-    compared = [outcome.test_score for outcome in pick(result.study.splits[0]).outcomes]
+    compared = [outcome.test_score for outcome in result.study.splits[0].tuned[0].outcomes]
     margin = stats.t.ppf(0.9995, 19) * np.std(compared, ddof=1) * np.sqrt(1 + 1 / 20)
     assert abs(score - np.mean(compared)) < margin < 0.15 * score
 

@@ -8,6 +8,7 @@ import schuss
 from schuss.engines.training import Curves
 from schuss.report.tuning import tunings
 from schuss.study.profiles import profile
+from schuss.tasks.metrics import is_constant
 from schuss.tasks.runs import Outcome
 
 FEW = {"splits": 3, "seeds": 2}
@@ -71,9 +72,31 @@ def test_the_safe_rates_end_below_the_stability_limit():
     """On whitened rows the loss's curvature is 2, so gradient descent is stable below a rate of 1."""
     rule = schuss.rule(space={"lr": schuss.Range(1e-4, 100)})(lambda w, g, state, lr=0.01: w - lr * g)
     y = X @ [1, 2, 3, 4] + RANDOM.normal(0, 3, 600)
-    [tuning] = tunings(schuss.compare((X, y), optimizers=rule, hidden=(), batch_size=1000, trials=24, epochs=50).study)
-    low, high = tuning.typical_rates[list(tuning.safe)]
+    result = schuss.compare((X, y), optimizers=rule, hidden=(), batch_size=1000, trials=24, epochs=50)
+    [tuning] = tunings(result.study, result.verdict)
+    low, high = tuning.safe.ends
     assert 0.01 < low < 0.1 < 0.4 < high < 1
+    assert low <= result.verdict.recommendation.params["lr"] <= high
+    assert "*" not in str(tuning.safe)
+
+
+def test_a_safe_range_that_ends_with_the_search_is_marked():
+    field = [schuss.search("adam", lr=schuss.Range(0.02, 0.2))]
+    result = schuss.compare((X, X[:, 0] + RANDOM.normal(0, 3, 600)), optimizers=field, hidden=(), trials=6, **FEW)
+    assert str(tunings(result.study, result.verdict)[0].safe).partition(" to ")[0] == "0.02*"
+    assert "* The search tried no rate beyond" in result.report().read_text()
+
+
+def test_a_good_model_of_a_rare_class_is_not_called_constant():
+    x = RANDOM.normal(size=(4000, 2))
+    y = RANDOM.random(4000) < 0.04 * (x[:, 0] > 0.6)
+    assert "constant" not in found((x, y), optimizers="adam", trials=1, hidden=8, epochs=30)
+    assert not is_constant("regression", np.zeros((9, 1)), np.zeros(9))  # a solved equation's residuals
+
+
+def test_where_nothing_can_be_learnt_the_initialisation_is_not_blamed():
+    options = {"optimizers": "sgd", "trials": 1, "hidden": [8] * 3, "init": "small-uniform", "epochs": 5}
+    assert "may say nothing about the target" in found((X, RANDOM.normal(size=600)), **options)["constant"]["text"]
 
 
 def test_a_profile_takes_medians_and_the_first_arrival_at_the_target():

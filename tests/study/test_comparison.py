@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from schuss.study.selection import merit, pick
 from sklearn.datasets import load_diabetes, make_classification
 
 import schuss
@@ -15,6 +14,8 @@ from schuss.data.tables import draw_split, load_table
 from schuss.rules.catalogue import find
 from schuss.study.field import default_field
 from schuss.tasks.dense import DenseWorkload
+from schuss.tasks.loading import workload_for
+from schuss.tasks.runs import Run
 
 QUICK = {"trials": 4, "splits": 3, "seeds": 2, "epochs": 10, "hidden": (8,)}
 
@@ -71,8 +72,10 @@ def test_a_split_s_test_rows_change_nothing_fitted_or_selected(monkeypatch, tmp_
         monkeypatch.setattr("schuss.tasks.loading.load_table", lambda *_, **__: table)
         options = QUICK | {"trials": 8, "out": tmp_path / folder}
         split = schuss.compare("diabetes", optimizers="adamw,sgd,muon", **options).study.splits[0]
-        finalists = [*split.tuned, split.reference, pick(split)]
-        chosen = [(f.label, f.point, [replace(o, test_score=0) for o in f.outcomes]) for f in finalists]
+        finalists = [*split.tuned, split.reference]
+        chosen = [
+            (f.label, f.point, [replace(o, test_score=0, test_influence=None) for o in f.outcomes]) for f in finalists
+        ]
         return (chosen, split.trials), {outcome.test_score for each in finalists for outcome in each.outcomes}
 
     (chosen, scores), (other_chosen, other_scores) = first_split(table, "a"), first_split(other, "b")
@@ -96,7 +99,7 @@ def test_if_every_run_diverges_there_is_no_winner():
     found = result.to_dict()
     assert found["recommendation"] is None
     assert "no winner" in repr(result)
-    assert "<h1>No winner</h1>" in result.report().read_text()
+    assert "there is no winner.</h1>" in result.report().read_text()
     for line in found["ranking"]:
         assert (line["diverged"], line["tied_with_best"]) == (1, False)
         assert line["score"] == pytest.approx(found["baselines"]["constant"])
@@ -151,7 +154,35 @@ def test_every_optimizer_trains():
     [split, _] = schuss.compare(
         "wine", optimizers="all", trials=8, splits=2, seeds=1, epochs=30, hidden=16
     ).study.splits
-    assert [each.label for each in split.tuned if merit(each) > (0, 0.5 * split.baselines["constant"])] == []
+    runs = {each.label: each.outcomes[0] for each in split.tuned}
+    limit = 0.5 * split.baselines["constant"]
+    assert [label for label, run in runs.items() if run.diverged or run.validation_loss > limit] == []
+
+
+def test_the_result_lists_every_run_and_each_can_be_repeated_from_its_row():
+    result = schuss.compare("wine", optimizers="sgd,muon", budget=12, splits=2, seeds=2, epochs=5)
+    runs, workload = result.runs, workload_for("wine")
+    assert len(runs) == result.study.runs
+    assert set(runs.stage) == {"network", "search", "final", "reference"}
+    assert runs[runs.stage == "final"].groupby("optimizer").test_score.mean()[result.table.optimizer].tolist() == (
+        pytest.approx(result.table.score.tolist())
+    )
+    size = result.study.info.network["hidden"][0] if result.study.info.is_coded else None
+    for row in runs[runs.optimizer == "muon"].itertuples():
+        settings = (find("muon"), tuple(row.params.items()), row.split, row.seed, row.stage == "final")
+        [outcome] = workload.train([Run(*settings, result.study.plan.training, size)])
+        assert (outcome.validation_loss, outcome.test_score) == pytest.approx(
+            (row.validation_loss, row.test_score), nan_ok=True
+        )
+
+
+def test_test_rows_of_one_class_have_no_auc():
+    x = np.random.default_rng(0).normal(size=(400, 3))
+    y = np.arange(400) % 100 == 0
+    x[y] += 8
+    result = schuss.compare((x, y), optimizers="adam", metric="auc", trials=1, splits=10, seeds=1, epochs=1, hidden=2)
+    assert result.verdict.baselines["linear"] > 0.99
+    assert 1 < len(result.verdict.recommendation.scores) < 10
 
 
 def test_a_label_that_is_not_text_is_refused():

@@ -8,7 +8,6 @@ os.environ.setdefault("KERAS_BACKEND", "jax")
 import numpy as np
 import pandas as pd
 import pytest
-from schuss.study.selection import pick
 
 import schuss
 from schuss.data.tables import Part
@@ -92,7 +91,7 @@ def test_the_script_repeats_the_form_and_its_score(steps, size, framework, monke
     monkeypatch.setattr(comparison, "chosen_form", lambda *_: size)
     result = schuss.compare(steps, "y", **QUICK | {"seeds": 3, "epochs": 40})
     exec(result.code[framework], names := {"__name__": "__main__", "table": steps})
-    scores = [outcome.test_score for outcome in pick(result.study.splits[0]).outcomes]
+    scores = [outcome.test_score for outcome in result.study.splits[0].tuned[0].outcomes]
     assert float(re.findall(r"error: (\S+)", capsys.readouterr().out)[0]) == pytest.approx(np.mean(scores), rel=0.12)
     assert ("Dropout(0.1)" in result.code[framework]) == (size == 128)
     np.testing.assert_array_equal(names["predict"](steps[:5]), names["predict"](steps[:5]))

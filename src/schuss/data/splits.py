@@ -48,6 +48,11 @@ def split_in_stretches(rows: int, tested: bool, seed: int, index: int, gap: int)
     return Split(found[0], found[1], found[2])
 
 
+def stretch_of(places: np.ndarray, length: int) -> np.ndarray:
+    """For rows in an order, which of some equal stretches each is in. Rows of different ones count as independent."""
+    return places * _MOST_BLOCKS // length
+
+
 def longest_gap(rows: int) -> int:
     return rows // (_FEWEST_BLOCKS * (_GAPS_IN_A_BLOCK - 1))
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,8 @@ from schuss.papers.elderman import account as elderman
 from schuss.papers.fatima import account as fatima
 from schuss.papers.laboratory import measurements_in
 from schuss.papers.records import Measurement
-from schuss.report import publishing
-from schuss.report.console import console
-from schuss.report.document import Document
+from schuss.report import files, terminal
+from schuss.report.document import Document, Medium
 from schuss.study.store import existing_folder, unfinished
 
 _ACCOUNTS: dict[str, Any] = {"elderman": elderman, "fatima": fatima}
@@ -33,8 +31,8 @@ class Reproduction:
         """One row for each experiment and optimizer."""
         return pd.json_normalize([{"experiment": key} | row for key, rows in self.to_dict().items() for row in rows])
 
-    @property
-    def document(self) -> Document:
+    def document(self, medium: Medium = "page") -> Document:
+        """It is the same in every medium."""
         return _ACCOUNTS[self.paper].document(list(self.measurements.values()))
 
     def to_dict(self) -> dict[str, list[dict[str, Any]]]:
@@ -43,12 +41,10 @@ class Reproduction:
 
     def report(self) -> Path:
         """Write the page and the CSV tables to the folder, and return the page's path."""
-        return publishing.write_files(self.document, self.folder)
+        return files.write_files(self.document(), self.folder)
 
     def __repr__(self) -> str:
-        text = StringIO()
-        publishing.show(self.document, console(file=text, force_terminal=False, force_jupyter=False))
-        return text.getvalue()
+        return terminal.as_text(self.document())
 
 
 def load(folder: str | os.PathLike[str]) -> Reproduction:

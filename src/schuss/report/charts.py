@@ -1,93 +1,99 @@
-"""The data of the report's charts. The page's script draws them with Plotly."""
+"""A comparison's charts."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from schuss.engines.training import STATISTICS
-from schuss.report.tuning import Tuning
-from schuss.study.profiles import CURVES
-from schuss.study.records import Study
+from schuss.report.document import Chart, Charts, Section, Series
+from schuss.report.tuning import SAFE_MARGIN, Tuning
+from schuss.study.profiles import CURVES, TARGET_MARGIN
+from schuss.study.records import Profile, Study
 
-Chart = dict[str, Any]
+REFERENCE = "Adam at its defaults"
 _MOST_DOTS = 200
 
 
-def shortened(values: Any) -> list[float | None]:
-    return [float(f"{value:.4g}") if abs(value) < 1e300 else None for value in np.asarray(values, float).tolist()]
+def chart_sections(study: Study, tunings: Sequence[Tuning]) -> Iterator[Section]:
+    labels = [*(candidate.label for candidate in study.candidates), REFERENCE]
+    profiles = {label: profile for label, profile in zip(labels, study.profiles, strict=True) if profile}
+    curves = [chart for name in CURVES if (chart := _over_steps(profiles, name))]
+    statistics = [chart for name in STATISTICS if (chart := _over_steps(profiles, name))]
+    if curves:
+        note = "The median of the final runs, in a band that holds half of them. It ends where half have stopped."
+        yield Section("Training", [note], [Charts("", curves)])
+    if study.plan.trials != 1:
+        yield _tuning(study, dict(zip(labels, tunings, strict=False)))
+    if reached := {label: profile for label, profile in profiles.items() if profile.reached}:
+        yield _speed(reached)
+    if statistics:
+        note = (
+            "Taken over all weights, where g is the gradient and Δw the update (Elderman 2019, 3.3.3). "
+            "Lines are medians of the final runs."
+        )
+        yield Section("Gradients and updates", [note], [Charts("", statistics, small=True)])
 
 
-def _chart(title: str, x: str, series: dict[int, Any], **options: Any) -> Chart:
-    """`series` is by position in the field, with the reference last."""
-    return {"title": title, "x": x, "series": series, **options}
-
-
-def curve_charts(study: Study) -> list[Chart]:
-    return [chart for name in CURVES if (chart := _over_steps(study, name, name.replace("_", " ").capitalize(), True))]
-
-
-def statistic_charts(study: Study) -> list[Chart]:
-    return [chart for name in STATISTICS if (chart := _over_steps(study, name, name[0].upper() + name[1:], False))]
-
-
-def steps_of(study: Study) -> dict[int, list[float]]:
-    """The x values that each optimizer's curves share."""
-    return {at: profile.steps.tolist() for at, profile in enumerate(study.profiles) if profile}
-
-
-def _over_steps(study: Study, name: str, title: str, with_spread: bool) -> Chart | None:
-    bands = {at: profile.bands[name] for at, profile in enumerate(study.profiles) if profile}
+def _over_steps(profiles: Mapping[str, Profile], name: str) -> Chart | None:
     series = {
-        at: {"y": shortened(middle), **({"low": shortened(low), "high": shortened(high)} if with_spread else {})}
-        for at, (low, middle, high) in bands.items()
+        label: Series(profile.steps, middle, (low, high) if name in CURVES else None)
+        for label, profile in profiles.items()
+        for low, middle, high in [profile.bands[name]]
         if np.isfinite(middle).any()
     }
-    logarithmic = (
-        "accuracy" not in name and name not in STATISTICS[::4] and all((band > 0).all() for band in bands.values())
-    )
-    return _chart(title, "steps", series, logX=True, logY=logarithmic) if series else None
+    is_positive = all((profile.bands[name] > 0).all() for profile in profiles.values())
+    is_logarithmic = is_positive and "accuracy" not in name and name not in STATISTICS[::4]
+    words = name.replace("_", " ")
+    return Chart(words[0].upper() + words[1:], "steps", words, series, True, is_logarithmic) if series else None
 
 
-def tuning_charts(study: Study, tunings: Sequence[Tuning]) -> list[Chart]:
-    def against_rate(tuning: Tuning) -> dict[str, Any]:
-        every = max(1, len(tuning.rates) // _MOST_DOTS)
-        dots = {"x": shortened(tuning.rates[::every]), "y": shortened(tuning.losses[::every])}
-        return {
-            "x": shortened(tuning.typical_rates),
-            "y": shortened(tuning.typical_losses),
-            "dots": dots,
-            "bold": tuning.safe,
-        }
-
-    if study.plan.trials == 1:
-        return []
-    pairs = {at: {"values": shortened([tuning.default, tuning.tuned])} for at, tuning in enumerate(tunings)}
-    window = _window(np.concatenate([tuning.losses for tuning in tunings]))
-    best_window = _window(np.concatenate([tuning.best_so_far for tuning in tunings]))
-    budgets = {
-        at: {"x": tuning.budgets.tolist(), "y": shortened(tuning.best_so_far)} for at, tuning in enumerate(tunings)
+def _tuning(study: Study, tunings: Mapping[str, Tuning]) -> Section:
+    rates = {
+        label: Series(each.typical_rates, each.typical_losses, None, (each.rates[::step], each.losses[::step]), bold)
+        for label, each in tunings.items()
+        for step, bold in [(max(1, len(each.rates) // _MOST_DOTS), each.safe and each.safe.bins)]
     }
-    rates = dict(enumerate(map(against_rate, tunings)))
-    return [
-        _chart("Validation loss against the learning rate", "learning rate", rates, logX=True, window=window),
-        _chart("The best validation loss so far", "trials", budgets, window=best_window),
-        _chart("First trial (open) against tuned (filled)", "validation loss", pairs, rows=True),
+    budgets = {label: Series(each.budgets, each.best_so_far) for label, each in tunings.items()}
+    pairs = {label: Series([each.default, each.tuned]) for label, each in tunings.items()}
+    loss = "validation loss"
+    charts = [
+        Chart(
+            "Validation loss against the learning rate",
+            "learning rate",
+            loss,
+            rates,
+            log_x=True,
+            window=_window([each.losses for each in tunings.values()]),
+        ),
+        Chart("The best trial so far", "trials", loss, budgets, window=_window([each.y for each in budgets.values()])),
+        Chart("First trial (open) against tuned (filled)", loss, None, pairs),
     ]
+    alike = "all splits, and short and full runs," if study.plan.race_steps else "all splits"
+    units = "; the target is standardised" * bool(study.info.problem == "regression" and study.info.network)
+    note = (
+        f"Each dot is a trial, shifted so that {alike} have the same best{units}. The line is bold where the rate is "
+        f"safe: within {SAFE_MARGIN:.0%} of the recipe's own rate in loss, and nothing diverged. These are the losses "
+        "that chose the settings, so they flatter tuning."
+    )
+    return Section("Tuning", [note], [Charts("", charts)])
 
 
-def _window(losses: np.ndarray) -> list[float] | None:
+def _window(losses: Sequence[np.ndarray]) -> tuple[float, float] | None:
     """A range for the y axis. A few wild trials would otherwise squeeze the rest into a line."""
-    finite = losses[np.isfinite(losses)]
+    finite = (every := np.concatenate(losses))[np.isfinite(every)]
     span = np.quantile(finite, 0.85) - finite.min() if len(finite) else 0
-    return [float(finite.min() - span / 20), float(finite.min() + 1.5 * span)] if span > 0 else None
+    return (float(finite.min() - span / 20), float(finite.min() + 1.5 * span)) if span > 0 else None
 
 
-def target_charts(study: Study) -> list[Chart]:
-    reached = {at: profile for at, profile in enumerate(study.profiles) if profile and profile.reached}
-    steps = {at: {"values": shortened([profile.steps_to_target])} for at, profile in reached.items()}
-    times = {at: {"values": shortened([1000 * profile.seconds_to_target])} for at, profile in reached.items()}
-    return [
-        _chart("Steps to the target loss", "steps", steps, rows=True, fromZero=True),
-        _chart("Time to the target loss", "milliseconds", times, rows=True, fromZero=True),
+def _speed(profiles: Mapping[str, Profile]) -> Section:
+    steps = {label: Series([each.steps_to_target]) for label, each in profiles.items()}
+    times = {label: Series([1000 * each.seconds_to_target]) for label, each in profiles.items()}
+    note = (
+        f"The target is a validation loss within {TARGET_MARGIN:.0%} of the lowest that Adam reaches at its defaults "
+        "on the same split. These are medians of the runs that reach it. Times leave out compiling."
+    )
+    charts = [
+        Chart("Steps to the target loss", "steps", None, steps),
+        Chart("Time to the target loss", "milliseconds", None, times),
     ]
+    return Section("Speed", [note], [Charts("", charts)])

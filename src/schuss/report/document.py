@@ -1,8 +1,12 @@
-"""Tables and figures as plain values, for results that are not a comparison."""
+"""A report as plain values. `page` turns it into HTML, and `terminal` prints it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple
+
+from schuss.study.intervals import Interval
+
+type Medium = Literal["terminal", "notebook", "page"]
 
 
 @dataclass(frozen=True)
@@ -18,14 +22,59 @@ class Table:
     """The header of the columns that are read against the one before them."""
     verdict: str = ""
     """The header of a column in which "no" should stand out."""
+    prose: Sequence[str] = ()
+    """The headers of the columns that hold words, and not numbers."""
+
+
+class Gain(NamedTuple):
+    label: str
+    interval: Interval
+    """NaN if there is none."""
+    cells: Sequence[str]
+    mark: Literal["tied", "behind", "baseline"]
+    is_chosen: bool = False
+
+
+@dataclass(frozen=True)
+class Gains:
+    """Intervals on one axis, beside columns of text. The last column holds words."""
+
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Gain]
+    legend: str
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+    title: str = ""
+    """With one, the code is folded under it, and is on the page only."""
+
+
+@dataclass(frozen=True)
+class Items:
+    texts: Sequence[str]
+
+
+class Series(NamedTuple):
+    x: Any
+    y: Any = ()
+    """Empty in a chart that has a row for each series."""
+    band: tuple[Any, Any] | None = None
+    dots: tuple[Any, Any] | None = None
+    bold: tuple[int, int] | None = None
+    """The first and the last point of a part that stands out."""
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     x: str
-    series: Mapping[str, tuple[Any, Any]]
-    """x and y, by label."""
+    y: str | None
+    """The axes' titles. With None, each series gets a row: of one value, or of two that are joined."""
+    series: Mapping[str, Series]
+    """By label."""
     log_x: bool = False
     log_y: bool = False
     window: tuple[float, float] | None = None
@@ -70,7 +119,7 @@ class Bars:
     """One for each group, by label."""
 
 
-Block: TypeAlias = Table | Charts | Maps | Bars
+type Block = Table | Gains | Code | Items | Charts | Maps | Bars
 
 
 @dataclass(frozen=True)
@@ -78,14 +127,20 @@ class Section:
     title: str
     notes: Sequence[str]
     blocks: Sequence[Block]
+    half: bool = False
+    """Whether it shares a wide page with its neighbour."""
 
 
 @dataclass(frozen=True)
 class Document:
     title: str
+    headline: str
+    """The answer, in one sentence."""
     notes: Sequence[str]
     sections: Sequence[Section]
-    files: Mapping[str, Sequence[Mapping[str, Any]]]
+    files: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     """The rows of CSV files, by name."""
     shown: Sequence[str] = ()
     """The labels that the charts start with."""
+    reference: str = ""
+    """The label of a series that the others are read against."""

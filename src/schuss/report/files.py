@@ -1,4 +1,4 @@
-"""Write a study's page and CSV."""
+"""Write a report's page and CSV files."""
 
 import os
 from collections.abc import Callable
@@ -7,11 +7,10 @@ from pathlib import Path
 
 from schuss.errors import InputError
 from schuss.report.console import speaker
-from schuss.report.page import whole_page
-from schuss.report.summary import as_csv
-from schuss.study.records import Study
-from schuss.study.store import DATABASE, PAGE, RANKING, Store
-from schuss.study.verdict import Verdict
+from schuss.report.document import Document
+from schuss.report.page import as_html
+from schuss.report.spreadsheets import csv_text
+from schuss.study.store import DATABASE, PAGE, Store
 
 
 def publish(store: Store, write_page: Callable[[], Path], say: Callable[[str], None]) -> None:
@@ -26,10 +25,11 @@ def publish(store: Store, write_page: Callable[[], Path], say: Callable[[str], N
         warn(f"Warning: {error}. The study is stored, and `schuss report` on its folder writes the files.")
 
 
-def write_report(study: Study, verdict: Verdict, folder: Path) -> Path:
+def write_files(document: Document, folder: Path) -> Path:
     """Return the page's path."""
-    write(folder / RANKING, as_csv(verdict))
-    write(folder / PAGE, whole_page(study, verdict))
+    for name, rows in document.files.items():
+        write(folder / name, csv_text(rows))
+    write(folder / PAGE, as_html(document))
     return folder / PAGE
 
 

@@ -12,8 +12,7 @@ from schuss.rules.catalogue import CATALOGUE, CLASSES
 from schuss.rules.schedule import Schedule
 from schuss.study.budget import lasting
 from schuss.study.records import Candidate, Study
-from schuss.study.selection import pick
-from schuss.study.verdict import Recommendation
+from schuss.study.verdict import Standing
 
 
 def pytorch_line(candidate: Candidate, params: Mapping[str, Any], grouped: bool = False) -> str:
@@ -38,7 +37,7 @@ def keras_line(candidate: Candidate, params: Mapping[str, Any]) -> str | None:
     return _call("schuss.keras.Optimizer", rule, _printed(params))
 
 
-def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
+def scripts(study: Study, choice: Standing) -> dict[str, str]:
     """By framework: for a table, all from reading it to predicting new rows; for any other task, its training."""
     candidate, info = choice.candidate, study.info
     values = {
@@ -58,14 +57,13 @@ def scripts(study: Study, choice: Recommendation) -> dict[str, str]:
     if steps:
         values["training"] = training = lasting(study.plan.training, steps)
         values["pace"] = replace(training.pace(study.pace.rows), batch_size=study.pace.batch_size)
-    scores = [fmean([outcome.test_score for outcome in pick(split).outcomes]) for split in study.splits]
+    first = study.splits[0].tuned[choice.position].outcomes
     values |= _data(study) | {
         "network": info.network,
         "problem": info.problem,
-        "splits": len(scores),
+        "splits": len(study.splits),
         "score": figure(choice.score),
-        "lowest": figure(min(scores)),
-        "highest": figure(max(scores)),
+        "first": figure(fmean(outcome.test_score for outcome in first)),
     }
     return {name: render(f"{name.lower()}.py.jinja", line=line, **values) for name, line in lines.items() if line}
 

@@ -1,4 +1,4 @@
-"""A study's result as JSON values and as CSV."""
+"""A study's result as JSON values, as rows and as LaTeX."""
 
 import json
 import math
@@ -6,12 +6,19 @@ from typing import Any
 
 import msgspec
 
+from schuss.errors import visible
+from schuss.report import answer, words
 from schuss.report.diagnoses import diagnoses
 from schuss.report.snippets import pytorch_line
-from schuss.report.spreadsheets import csv_text
-from schuss.report.words import why
+from schuss.study.intervals import Interval
 from schuss.study.records import Footprint, Study
-from schuss.study.verdict import Recommendation, Standing, Verdict
+from schuss.study.verdict import Standing, Verdict
+
+_LATEX = str.maketrans(
+    {each: f"\\{each}" for each in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}"}  # a row must not start with the last two
+)
 
 
 def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
@@ -37,9 +44,10 @@ def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
         ],
         "recommendation": choice
         and _line(choice)
-        | {"code": pytorch_line(choice.candidate, choice.params, info.grouped), "why": why(study, verdict)}
-        | {"gain_over_adamw": choice.gain_over_adamw, "effects": study.effects}
-        | {"gain_over_plain": choice.gain_over_plain},
+        | {"code": pytorch_line(choice.candidate, choice.params, info.grouped), "why": answer.why(study, verdict)}
+        | {"gain_over_adamw": verdict.gain_over_adamw, "effects": study.effects}
+        | {"gain_over_plain": verdict.gain_over_plain},
+        "headline": answer.headline(study, verdict),
         "extrapolation": (far := study.extrapolation)
         and {"wider": far.wider, "longer": far.longer, "factor": far.factor, "check": far.check},
         "diagnoses": [diagnosis._asdict() for diagnosis in diagnoses(study, verdict)],
@@ -48,7 +56,7 @@ def as_dict(study: Study, verdict: Verdict) -> dict[str, Any]:
     return json.loads(msgspec.json.encode(found))
 
 
-def _line(line: Standing | Recommendation) -> dict[str, Any]:
+def _line(line: Standing) -> dict[str, Any]:
     return {
         "optimizer": line.candidate.label,
         "rule": line.candidate.name,
@@ -84,5 +92,33 @@ def ranking_rows(verdict: Verdict) -> list[dict[str, Any]]:
     ]
 
 
-def as_csv(verdict: Verdict) -> str:
-    return csv_text([row | {"params": json.dumps(row["params"], default=vars)} for row in ranking_rows(verdict)])
+def csv_rows(verdict: Verdict) -> list[dict[str, Any]]:
+    return [row | {"params": json.dumps(row["params"], default=vars)} for row in ranking_rows(verdict)]
+
+
+def as_latex(study: Study, verdict: Verdict) -> str:
+    def text(plain: str) -> str:
+        return visible(plain).translate(_LATEX)
+
+    def line(label: str, score: float, gain: Interval | None, is_bold: bool = False) -> str:
+        cells = [rf"\textbf{{{words.figure(score)}}}" if is_bold else words.figure(score)]
+        low, estimate, high = (f"${100 * each:+.1f}$" for each in gain or (0, 0, 0))
+        cells += [estimate if gain else "", f"[{low}, {high}]" if gain and math.isfinite(gain.low) else ""]
+        return " & ".join([text(label), *cells]) + r" \\"
+
+    info, scored = study.info, [each for each in verdict.ranking if not math.isnan(each.score)]
+    repeats = f"{len(scored[0].scores)} {'splits' if study.splits[1:] else 'seeds'}"
+    caption = (
+        f"{words.scored_on(info).capitalize()} {info.metric_words} on {info.name}, over {repeats}. Gains are over Adam "
+        "at its defaults, with intervals that hold for all optimizers at once. Bold scores are tied with the best."
+    )
+    baselines = verdict.baseline_gains.items()
+    lines = [
+        *(r"\begin{table}", r"\centering", rf"\caption{{{text(caption)}}}", r"\begin{tabular}{lrrr}", r"\toprule"),
+        *(rf"Optimizer & {text(info.metric_words)} & Gain (\%) & 95\% interval \\", r"\midrule"),
+        *(line(each.candidate.label, each.score, each.gain, each.tied_with_best) for each in scored),
+        *(r"\midrule", line("Adam at its defaults", verdict.reference, None)),
+        *(line(words.BASELINE_WORDS[name].capitalize(), verdict.baselines[name], gain) for name, gain in baselines),
+        *(r"\bottomrule", r"\end{tabular}", r"\end{table}"),
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,95 +1,67 @@
-"""A comparison's result for the terminal."""
+"""A `Document` in the terminal. Figures are on the page only."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from io import StringIO
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table as Grid
+from rich.measure import Measurement
 
 from schuss.errors import visible
-from schuss.report.console import plain_table
-from schuss.report.diagnoses import diagnoses
-from schuss.report.snippets import pytorch_line
-from schuss.report.words import (
-    BASELINE_WORDS,
-    duration,
-    effects_words,
-    extrapolation_words,
-    figure,
-    listing,
-    marks,
-    memory,
-    percent,
-    percent_range,
-    plan_words,
-    resolution_words,
-    roles,
-    scored_on,
-    settings_words,
-    task_words,
-    why,
-)
-from schuss.study.records import Study
-from schuss.study.verdict import Verdict
-from schuss.tasks.info import TaskInfo
+from schuss.report.console import console, plain_table
+from schuss.report.document import Code, Document, Gains, Items, Table
+from schuss.report.words import percent, percent_range
 
-_NAMES_SHOWN = 12
+_UNBOUNDED = 10_000
 
 
-def show(study: Study, verdict: Verdict, console: Console) -> None:
-    def say(text: str = "", **options: Any) -> None:
-        console.print(visible(text), **options)
+def show(document: Document, screen: Console) -> None:
+    def say(text: str, **options: Any) -> None:
+        screen.print(visible(text), **options)
 
-    info, choice = study.info, verdict.recommendation
-    for line in _understood(info):
-        say(line)
-    say(f"Model: {info.model}.")
-    say(f"Plan: {plan_words(study.plan)}: {study.runs:,} runs, {study.steps:,} steps.")
-    say()
-    console.print(_ranking(study, verdict))
-    say()
-    others = "".join(f", {BASELINE_WORDS[name]} {figure(score)}" for name, score in verdict.baselines.items())
-    if not info.network:
-        for standing in (each for each in verdict.ranking if not each.dropped):
-            say(f"{standing.candidate.label}: {settings_words(standing.params)}")
-        say()
-    adamw = "" if verdict.adamw is None else f", tuned AdamW {figure(verdict.adamw)}"
-    plain = "" if verdict.plain is None else f" ({figure(verdict.plain)} on a plain network)"
-    say(f"To compare: Adam at its defaults {figure(verdict.reference)}{plain}{adamw}{others}.")
-    say(resolution_words(study, verdict))
-    for diagnosis in diagnoses(study, verdict):
-        if not diagnosis.kind.startswith("beaten"):  # the reason below says that
-            say(f"- {diagnosis.text}")
-    say()
-    if choice:
-        say(f"Use {choice.candidate.label}:", style="bold")
-        console.print(f"\n    {visible(pytorch_line(choice.candidate, choice.params, info.grouped))}\n", soft_wrap=True)
-    for text in filter(None, (why(study, verdict), effects_words(study), extrapolation_words(study))):
+    say(document.headline, style="bold")
+    for text in document.notes:
         say(text)
+    for section in document.sections:
+        screen.print()
+        say(section.title, style="bold")
+        for note in section.notes:
+            say(note)
+        for block in section.blocks:
+            match block:
+                case Table():
+                    _show_table(block, range(1, len(block.headers)), screen)
+                case Gains():
+                    _show_table(table := _as_table(block), range(1, len(table.headers)), screen)
+                case Code(text, ""):
+                    say(f"    {text}", soft_wrap=True)
+                case Items(texts):
+                    for text in texts:
+                        say(f"- {text}")
 
 
-def _understood(info: TaskInfo) -> Iterable[str]:
-    yield f"{info.name}: {task_words(info)}"
-    yield from (f"  {role}: {listing(names, _NAMES_SHOWN)}" for role, names in roles(info.columns).items())
-    yield from (f"  {note}" for note in info.notes)
+def as_text(document: Document) -> str:
+    show(document, console(file=(text := StringIO()), force_terminal=False, force_jupyter=False))
+    return text.getvalue()
 
 
-def _ranking(study: Study, verdict: Verdict) -> Grid:
-    """A model's table has the costs of a step. Its recipes are too long for a column, and follow it."""
-    is_table = bool(study.info.network)
-    numeric = [visible(f"{scored_on(study.info)} {study.info.metric_words}"), "gain", "95% interval"]
-    numeric += ["step", "state"] * (not is_table)
-    grid = plain_table("optimizer", *numeric, "", *["typical best settings"] * is_table, right=tuple(numeric))
-    for standing in verdict.ranking:
-        found = study.footprint(standing.position)
-        costs = [duration(found.step_seconds), memory(found.state_bytes)] if found else ["–", "–"]
-        grid.add_row(
-            visible(standing.candidate.label),
-            figure(standing.score),
-            percent(standing.gain.estimate),
-            percent_range(standing.gain),
-            *costs * (not is_table),
-            marks(standing, verdict),
-            *[visible(settings_words(standing.params))] * is_table,
-        )
-    return grid
+def _as_table(gains: Gains) -> Table:
+    rows = [(row.label, percent(row.interval.estimate), percent_range(row.interval), *row.cells) for row in gains.rows]
+    return Table(("", "gain", "95% interval", *gains.headers), rows, prose=gains.headers[-1:])
+
+
+def _show_table(block: Table, columns: Sequence[int], screen: Console) -> None:
+    """A table of numbers that is too wide is cut between its columns, since a folded number cannot be read."""
+    headers = [visible(block.headers[at]) for at in (0, *columns)]
+    table = plain_table(*headers, right=tuple(each for each in headers[1:] if each not in block.prose))
+    for row in block.rows:
+        table.add_row(*(visible(row[at]) for at in (0, *columns)))
+    cuts = [cut for cut in range(1, len(columns)) if block.headers[columns[cut]] != block.companion]
+    width = Measurement.get(screen, screen.options.update_width(_UNBOUNDED), table).maximum
+    if cuts and width > screen.width and not block.prose:
+        cut = cuts[len(cuts) // 2]
+        _show_table(block, columns[:cut], screen)
+        _show_table(block, columns[cut:], screen)
+    else:
+        screen.print()
+        screen.print(table)

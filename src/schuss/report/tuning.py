@@ -3,14 +3,29 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from schuss.rules.spaces import value_at
 from schuss.study.records import Study
+from schuss.study.verdict import Standing, Verdict
 
 SAFE_MARGIN = 0.03
 _BINS_A_DECADE = 3
+
+
+class SafeRates(NamedTuple):
+    """The rates around a recipe's own that are nearly as good, and at which nothing diverged."""
+
+    bins: tuple[int, int]
+    """The first and the last."""
+    ends: tuple[float, float]
+    are_edges: tuple[bool, bool]
+    """Whether nothing beyond an end was tried."""
+
+    def __str__(self) -> str:
+        return " to ".join(f"{end:.3g}{'*' * is_edge}" for end, is_edge in zip(self.ends, self.are_edges, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +38,7 @@ class Tuning:
     typical_rates: np.ndarray
     typical_losses: np.ndarray
     """The medians in bins of the learning rate."""
-    safe: tuple[int, int] | None
-    """The first and last of the bins around the best that are nearly as good, and in which nothing diverged."""
+    safe: SafeRates | None
     default: float
     tuned: float
     """The mean loss of the first trial, and of the best setting on fresh seeds."""
@@ -33,7 +47,7 @@ class Tuning:
     """The mean over the splits of the lowest loss in so many trials."""
 
 
-def tunings(study: Study) -> list[Tuning]:
+def tunings(study: Study, verdict: Verdict) -> list[Tuning]:
     """In the order of the field."""
     lowest: dict[tuple[int, bool], float] = defaultdict(lambda: math.inf)
     for at, split in enumerate(study.splits):
@@ -43,11 +57,12 @@ def tunings(study: Study) -> list[Tuning]:
     shifts = {
         key: level - loss if math.isfinite(level) and math.isfinite(loss) else 0.0 for key, loss in lowest.items()
     }
-    return [_tuning(study, at, shifts) for at in range(len(study.candidates))]
+    return [_tuning(study, each, shifts) for each in sorted(verdict.ranking, key=lambda each: each.position)]
 
 
-def _tuning(study: Study, at: int, shifts: dict[tuple[int, bool], float]) -> Tuning:
-    candidate, trials = study.candidates[at], [split.trials[at] for split in study.splits]
+def _tuning(study: Study, standing: Standing, shifts: dict[tuple[int, bool], float]) -> Tuning:
+    candidate, at = standing.candidate, standing.position
+    trials = [split.trials[at] for split in study.splits]
     losses = [
         [trial.validation_loss + shifts[split, trial.is_short] for trial in each] for split, each in enumerate(trials)
     ]
@@ -60,7 +75,7 @@ def _tuning(study: Study, at: int, shifts: dict[tuple[int, bool], float]) -> Tun
     bins = np.round(np.log10(rates) * _BINS_A_DECADE)
     members = [bins == each for each in np.unique(bins)]
     typical = np.array([np.median(rated[each]) for each in members])
-    sound = [bool(np.isfinite(rated[each]).all()) for each in members]
+    sound = np.array([np.isfinite(rated[each]).all() for each in members])
     tuned = [outcome.validation_loss for split in study.splits for outcome in split.tuned[at].outcomes]
     budgets = np.unique(np.geomspace(1, max(map(len, losses)), 40).round().astype(int))
     return Tuning(
@@ -68,7 +83,9 @@ def _tuning(study: Study, at: int, shifts: dict[tuple[int, bool], float]) -> Tun
         rated,
         np.array([np.median(rates[each]) for each in members]),
         typical,
-        _safe(typical, sound) if len(members) > 1 else None,
+        _safe([rates[each] for each in members], typical, sound, standing.tuned_params["lr"])
+        if len(members) > 1
+        else None,
         float(np.mean([each[0] for each in losses])),
         float(np.mean(tuned or math.nan)),
         budgets,
@@ -76,13 +93,15 @@ def _tuning(study: Study, at: int, shifts: dict[tuple[int, bool], float]) -> Tun
     )
 
 
-def _safe(typical: np.ndarray, sound: list[bool]) -> tuple[int, int] | None:
-    if not any(sound):
+def _safe(rates: list[np.ndarray], typical: np.ndarray, sound: np.ndarray, best: float) -> SafeRates | None:
+    """It starts from the recipe's rate, since the bin of the lowest loss may hold a single lucky trial."""
+    first = last = int(np.argmin([abs(np.log(each / best)).min() for each in rates]))
+    if not sound[first]:
         return None
-    first = last = int(np.argmin(np.where(sound, typical, np.inf)))
-    good = np.logical_and(sound, typical <= typical[first] + SAFE_MARGIN * abs(typical[first]))
+    good = sound & (typical <= typical[first] + SAFE_MARGIN * abs(typical[first]))
     while first > 0 and good[first - 1]:
         first -= 1
     while last + 1 < len(good) and good[last + 1]:
         last += 1
-    return first, last
+    ends = min(best, rates[first].min()), max(best, rates[last].max())
+    return SafeRates((first, last), ends, (first == 0, last == len(good) - 1))

@@ -20,6 +20,7 @@ _FEWEST_SPLITS, _FEWEST_STEPS, _LARGEST_BATCH, _FEWEST_BATCHES = 5, 200, 1024, 6
 _SHORTEST_SCREENED = 80  # steps of a full run
 # The default budget for each split, in full runs.
 _LEAST, _FOR_EACH_OPTIMIZER, _FOR_A_FUNCTION, _MOST_FOR_A_MODEL = 16, 5, 25, 50
+_REPEATS = {1500: (20, 1), math.inf: (10, 1)}  # splits and seeds, below so many training rows
 _FINALISTS, _FINAL_SEEDS = 3, 4  # of the user's own model
 
 
@@ -57,9 +58,8 @@ class Plan:
         return len(SWEPT) * (1 + smaller + shorter) if self.for_size or self.for_steps else 0.0
 
     def finals(self, optimizers: int) -> int:
-        """The final runs, with those of the reference, and of the robust choice where all candidates have some."""
-        recipes = optimizers + 2 if self.finalists is None else min(optimizers, self.finalists) + 1
-        return self.splits * self.seeds * recipes
+        """The final runs, with those of the reference."""
+        return self.splits * self.seeds * (min(optimizers, self.finalists or optimizers) + 1)
 
     def full_runs(self, optimizers: int) -> int:
         return (self.budget or self.splits * optimizers * (self.trials or 0)) + self.finals(optimizers)
@@ -164,7 +164,8 @@ def plan_for(options: Options, cost: Cost, is_own: bool, optimizers: int = _USUA
         plan, is_dear = _one_search(whole, options, cost, aim, optimizers), True
     else:
         # The runs must not depend on the splits and seeds, which may change within one folder.
-        usual = replace(whole, splits=Plan.splits, seeds=Plan.seeds)
+        splits, seeds = next(repeats for rows, repeats in _REPEATS.items() if cost.training_rows < rows)
+        usual = replace(whole, splits=splits, seeds=seeds)
         plan = _fitted(usual, replace(options, splits=None, seeds=None), cost, aim, True)
         plan, is_dear = _many_searches(plan, options, cost, optimizers), plan != usual
     steps = expected_steps(plan.training, cost)

@@ -11,7 +11,7 @@ from schuss.study.formats import Key, key_of
 from schuss.study.jobs import Job
 from schuss.study.store import Store
 from schuss.tasks.protocol import Workload
-from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.runs import Outcome, Run, Score
 
 
 class RunCache:
@@ -51,7 +51,7 @@ class RunCache:
         for job, result, inputs in self.executor.finish(jobs):
             self.store.save_inputs(inputs)
             if job.kind == "baselines":
-                self.store.save_fact(f"baselines {job.split}", result)
+                self.store.save_fact(f"baseline scores {job.split}", result)
                 continue
             self.store.save(zip(map(keys.__getitem__, job.runs), result, strict=True))
             for run, outcome in zip(job.runs, result, strict=True):
@@ -60,8 +60,8 @@ class RunCache:
         self.steps |= {key: outcome.steps for key, outcome in outcomes.items() if outcome}
         return [outcome for run in runs if (outcome := outcomes[keys[run]])]
 
-    def baselines(self, split: int) -> dict[str, float]:
-        return self.store.fact(f"baselines {split}", dict[str, float])
+    def baselines(self, split: int) -> dict[str, Score]:
+        return self.store.fact(f"baseline scores {split}", dict[str, Score])
 
     def curves(self, run: Run) -> Curves | None:
         return self.store.curves(self._key(run))

@@ -5,10 +5,11 @@ Each round follows from the finished ones alone, so neither threads, a cluster n
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from math import ceil, inf
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,19 +17,17 @@ from schuss.engines.training import Training
 from schuss.errors import InputError, TaskError
 from schuss.rules.catalogue import find
 from schuss.rules.spaces import Point
-from schuss.study import costs
+from schuss.study import costs, forms
 from schuss.study.budget import SHORT, Plan, expected_steps, lasting, stretched
 from schuss.study.cache import RunCache
 from schuss.study.field import Entry
-from schuss.study.forms import chosen_form
-from schuss.study.priors import Prior, prior_for
+from schuss.study.priors import Prior, caution_for, prior_for
 from schuss.study.profiles import profile, target_loss
 from schuss.study.recipes import Recipes, recipes_for
-from schuss.study.records import Failure, Finalist, Footprint, Profile, SplitResult, Study
+from schuss.study.records import Failure, Finalist, Footprint, Profile, SideRun, SplitResult, Study
 from schuss.study.response import Proposal
 from schuss.study.search import Search, carry_out
-from schuss.study.selection import robust_choice
-from schuss.study.verdict import judge
+from schuss.study.verdict import is_scored, judge
 from schuss.tasks.info import TaskInfo
 from schuss.tasks.protocol import Comparable
 from schuss.tasks.runs import Outcome, Run
@@ -37,9 +36,18 @@ from schuss.tasks.seeds import derive_seed
 REFERENCE = Entry("adam", find("adam"))
 """At its defaults, this is what gains are measured against."""
 _PLAIN = replace(REFERENCE, label="adam on a plain network")
+_FORM_FINDER = Entry(forms.OPTIMIZER.name, forms.OPTIMIZER)
 _BASELINE = Entry("tuned AdamW", find("adamw"))
+OWN_ENTRIES = {entry.label: entry for entry in (REFERENCE, _PLAIN, _FORM_FINDER, _BASELINE)}
+"""What a study runs besides the field."""
 
-Key = TypeVar("Key", bound=tuple[Any, ...])
+
+def trial_seed(plan: Plan, split: int) -> int:
+    return derive_seed(plan.seed, "trial", split)
+
+
+def final_seed(plan: Plan, split: int, number: int) -> int:
+    return derive_seed(plan.seed, "final", split, number)
 
 
 def searched(field: Sequence[Entry], plan: Plan) -> tuple[Entry, ...]:
@@ -84,12 +92,12 @@ class Comparison:
         self.baseline = next(filter(_is_adamw, self.entries), None)
         self.trainings = dict.fromkeys((*self.entries, REFERENCE), plan.training)
         self.errors: dict[str, dict[Run, str]] = {}
+        self.side_runs: list[SideRun] = []
         self._fit_to(plan.size, workload.info)
 
     def _fit_to(self, size: float | None, info: TaskInfo) -> None:
         self.size, self.info, self.prior = size, info, _prior(self.plan, info)
         self.recipes = {entry: self._recipes(entry) for entry in self.entries}
-        self.robust = robust_choice(self.field, info, self.plan, self.pace)
 
     def study(self, cache: RunCache, timed: Sequence[float] = ()) -> Study:
         """`timed` has the pilot's seconds, if there was one."""
@@ -105,7 +113,7 @@ class Comparison:
             key: search.hopeless() for key, search in searches.items() if len(key[1]) > 1 and not self.plan.finalists
         }
         settings = [(split, entry, best[split, entry]) for split in self.splits for entry in finalists]
-        settings += [(split, *each) for split in self.splits for each in ((REFERENCE, ()), self.robust) if each]
+        settings += [(split, REFERENCE, ()) for split in self.splits]
         runs = {setting: self.finals(*setting) for setting in settings}
         has_plain = bool(self.workload.forms and self.size)
         for split in self.splits if has_plain else ():
@@ -125,14 +133,16 @@ class Comparison:
             SplitResult(
                 tuple(tuned(split, entry) for entry in self.field),
                 untuned(split, REFERENCE),
-                untuned(split, *self.robust) if self.robust else None,
-                cache.baselines(split),
+                {name: score.value for name, score in cache.baselines(split).items()},
                 tuple(search.trials(at) for search, at in (found[split, entry] for entry in self.field)),
                 tuned(split, self.baseline) if self.baseline else None,
                 untuned(split, _PLAIN) if has_plain else None,
+                {name: score.influence for name, score in cache.baselines(split).items()},
             )
             for split in self.splits
         )
+        if self.info.metric == "auc" and not any(map(is_scored, results)):
+            raise InputError("every split's test rows are of one class, so there is no AUC; choose another --metric")
         study = Study(
             replace(self.info, tested=not _scores_validation(results)) if self.info.is_function else self.info,
             self.plan,
@@ -145,15 +155,16 @@ class Comparison:
             footprints=tuple(self.footprint(at, results, timed) for at in range(len(self.field))),
         )
         if choice := judge(study).recommendation:
-            entry = self.field[study.candidates.index(choice.candidate)]
+            entry = self.field[choice.position]
             study = replace(study, effects=_median_effects([found[split, entry] for split in self.splits]))
         return self.counted(study)
 
     def search(self, cache: RunCache, probe: bool = True) -> dict[tuple[int, tuple[Entry, ...]], Search]:
         """Carry out the searches."""
         self.cache = cache
-        if forms := self.workload.forms:
-            self._fit_to(size := chosen_form(self.workload, self.plan, cache), forms[size])
+        if self.workload.forms:
+            size = forms.chosen_form(self.workload, self.plan, partial(self.aside, _FORM_FINDER, "network"))
+            self._fit_to(size, self.workload.forms[size])
         if self.plan.equal_time:
             self.equalise_times()
         searches = self.searches()
@@ -164,7 +175,19 @@ class Comparison:
 
     def counted(self, study: Study) -> Study:
         failures = (Failure(label, len(runs), next(iter(runs.values()))) for label, runs in self.errors.items())
-        return replace(study, runs=len(self.cache.steps), steps=sum(self.cache.steps.values()), failures=(*failures,))
+        runs, steps = len(self.cache.steps), sum(self.cache.steps.values())
+        return replace(study, runs=runs, steps=steps, failures=(*failures,), side_runs=(*self.side_runs,))
+
+    def aside(self, entry: Entry, stage: str, runs: list[Run]) -> list[Outcome]:
+        [outcomes] = self.finish({(0, entry): runs}).values()
+        self.note(entry, stage, runs, outcomes)
+        return outcomes
+
+    def note(self, entry: Entry, stage: str, runs: Sequence[Run], outcomes: Sequence[Outcome]) -> None:
+        self.side_runs += [
+            SideRun(entry.label, stage, run.point, run.split, run.seed, run.size, outcome)
+            for run, outcome in zip(runs, outcomes, strict=True)
+        ]
 
     def _recipes(self, entry: Entry) -> Recipes:
         training = self.trainings[entry]
@@ -192,7 +215,8 @@ class Comparison:
                 baseline = entries.index(self.baseline) if self.baseline in entries and len(entries) > 1 else None
                 field = [self.recipes[entry] for entry in entries]
                 rivals = sum(entry in self.field for entry in entries)
-                found[split, entries] = Search(field, self.prior, budget, seed, bool(plan.race_steps), baseline, rivals)
+                screens, caution = bool(plan.race_steps), caution_for(self.info)
+                found[split, entries] = Search(field, self.prior, budget, seed, screens, baseline, rivals, caution)
         return found
 
     def probe(self, searches: Mapping[Any, Search]) -> None:
@@ -224,7 +248,10 @@ class Comparison:
         runs = {
             (at, key[1][each.place]): [self.proposed(searches, key, each)] for at, (key, each) in enumerate(proposals)
         }
-        return [(outcome.validation_loss, outcome.diverged) for [outcome] in self.finish(runs).values()]
+        outcomes = self.finish(runs)
+        for key in (key for key in runs if key[1] is _BASELINE):
+            self.note(_BASELINE, "screening" if proposals[key[0]][1].is_short else "search", runs[key], outcomes[key])
+        return [(outcome.validation_loss, outcome.diverged) for [outcome] in outcomes.values()]
 
     def finalists(self, searches: Sequence[Search]) -> list[Entry]:
         """AdamW, and those of which the searches expect most."""
@@ -234,7 +261,9 @@ class Comparison:
         ranked = sorted((self.entries[at] for at in order), key=lambda entry: entry != self.baseline)
         return ranked[: self.plan.finalists]
 
-    def finish(self, runs: Mapping[Key, list[Run]], baselines: Sequence[int] = ()) -> dict[Key, list[Outcome]]:
+    def finish[Key: tuple[Any, ...]](
+        self, runs: Mapping[Key, list[Run]], baselines: Sequence[int] = ()
+    ) -> dict[Key, list[Outcome]]:
         """Carry out one round. Each key is a tuple with the entry second."""
         outcomes = iter(self.cache.finish([run for each in runs.values() for run in each], baselines))
         found = {key: list(islice(outcomes, len(each))) for key, each in runs.items()}
@@ -245,12 +274,11 @@ class Comparison:
         return found
 
     def trial(self, split: int, entry: Entry, point: Point, training: Training) -> Run:
-        seed = derive_seed(self.plan.seed, "trial", split)
-        return Run(entry.rule, entry.fixed + point, split, seed, False, training, self.size)
+        return Run(entry.rule, entry.fixed + point, split, trial_seed(self.plan, split), False, training, self.size)
 
     def finals(self, split: int, entry: Entry, point: Point) -> list[Run]:
         run = replace(self.trial(split, entry, point, self.trainings[entry]), final=True)
-        return [replace(run, seed=derive_seed(self.plan.seed, "final", split, i)) for i in range(self.plan.seeds)]
+        return [replace(run, seed=final_seed(self.plan, split, i)) for i in range(self.plan.seeds)]
 
     def footprint(self, at: int, results: Sequence[SplitResult], timed: Sequence[float]) -> Footprint | None:
         """Runs that went as a stack shared their time, so the pilot's stands in for theirs."""

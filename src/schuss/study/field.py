@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ TIMESCALE = "decay_timescale"
 _GROUPS: dict[str, Iterable[str]] = {"thesis": THESIS_FAMILY, "all": CATALOGUE}
 _RARER_SIZES = ((10**6, 2), (5, 4, 3, 3))  # a very long axis, and a convolution
 
-Optimizer: TypeAlias = Rule | ThirdParty
+type Optimizer = Rule | ThirdParty
 
 
 @dataclass(frozen=True)
@@ -209,6 +209,6 @@ def _optimizer(item: Any) -> Optimizer:
         return item.rule  # type: ignore[attr-defined]
     if isinstance(item, type):
         return ThirdParty(item)
-    if not isinstance(item, Optimizer):
+    if not isinstance(item, Rule | ThirdParty):
         raise InputError(f"an optimizer is a name, a rule, a class, a schuss.search or a ThirdParty, not {item!r:.60}")
     return item

@@ -14,7 +14,7 @@ import numpy as np
 
 from schuss.tasks.runs import Run
 
-FORMAT = 4
+FORMAT = 5
 APPLICATION = int.from_bytes(b"Schs")
 
 _RUNS = "CREATE TABLE runs (key BLOB PRIMARY KEY, outcome BLOB NOT NULL, curves BLOB, run BLOB)"
@@ -30,10 +30,13 @@ COMMIT;
 """
 
 RECORDS = {
-    "Outcome": "steps diverged validation_loss validation_blocks test_score seconds error curves "
-    "constant_prediction converged",
+    "Outcome": "steps diverged validation_loss test_score seconds error curves "
+    "constant_prediction converged test_influence validation_blocks",
+    "Score": "value influence",
     "Curves": "steps training_loss validation_loss training_accuracy validation_accuracy statistics path",
-    "Study": "info plan pace candidates splits runs steps profiles failures source footprints effects extrapolation",
+    "Study": "info plan pace candidates splits runs steps profiles failures source footprints effects extrapolation "
+    "side_runs",
+    "SideRun": "label stage point split seed size outcome",
     "TaskInfo": "name target problem rows classes columns notes model network metric metric_words higher_is_better "
     "fixed_test digest pretrained tested clip grouped scheduled is_function weights accumulate chronological",
     "Plan": "trials splits seeds seed training race_steps budget finalists equal_time sizes for_size for_steps",
@@ -41,7 +44,7 @@ RECORDS = {
     "Pace": "rows batch_size steps interval",
     "Candidate": "label name defaults space class_name module fixed averaged matrices given steps",
     "Range": "low high scale from_trials",
-    "SplitResult": "tuned reference robust baselines trials adamw plain",
+    "SplitResult": "tuned reference baselines trials adamw plain baseline_influence robust",
     "Finalist": "label point outcomes dropped",
     "Trial": "point validation_loss diverged is_short",
     "Profile": "steps bands reached steps_to_target seconds_to_target overfit unfinished",
@@ -125,7 +128,7 @@ def fact_from_format_1(name: str, data: bytes) -> bytes:
 
 
 def migrate(connection: sqlite3.Connection, version: int) -> None:
-    """All of it happens, or none. What formats 3 and 4 added to the records has defaults.
+    """All of it happens, or none. What formats 3 to 5 added to the records has defaults.
 
     A run of format 1 keeps its old key, and no description, until it is next asked for.
     """

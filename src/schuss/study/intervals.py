@@ -1,12 +1,20 @@
-"""Confidence intervals for differences that are paired by split or by seed."""
+"""Confidence intervals for the gain of one model over another, whose scores are paired by split or by seed."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.special import stdtrit
 
+from schuss.tasks.runs import Score
+
 ERROR_RATE = 0.05
-_OVERLAP = {"seeds": 0.0, "splits": 20 / 60, "periods": 1.0}
+
+Repeats = Literal["seeds", "splits", "periods"]
+
+# What repeats have in common, as a share of their variance.
+_SHARED_TRAINING = {"seeds": 0.0, "splits": 0.04, "periods": 0.5}  # chosen with benchmarks/intervals.py
+_SHARED_ROWS = {"seeds": 0.0, "splits": 20 / 60, "periods": 1.0}  # for splits, after Nadeau and Bengio (2003)
 
 
 class Interval(NamedTuple):
@@ -15,30 +23,74 @@ class Interval(NamedTuple):
     high: float
 
 
-Repeats = Literal["seeds", "splits", "periods"]
+class Scores(NamedTuple):
+    """One model's test score in each repeat."""
+
+    values: np.ndarray
+    influence: np.ndarray | None = None
+    """[repeats, buckets], as in `Score`."""
+
+    @classmethod
+    def of(cls, repeats: Sequence[Sequence[Score]]) -> Self:
+        """Each repeat counts with the mean of its scores."""
+        values = np.array([[score.value for score in each] for each in repeats]).mean(axis=1)
+        if any(score.influence is None for each in repeats for score in each):
+            return cls(values)
+        return cls(values, np.array([[score.influence for score in each] for each in repeats]).mean(axis=1))
 
 
-def paired_interval(differences: np.ndarray, comparisons: int = 1, repeats: Repeats = "splits") -> Interval:
-    """The mean difference, in an interval that holds for all `comparisons` at once (Bonferroni).
+class Scale(NamedTuple):
+    """How a study's scores are summed up and compared."""
 
-    Seeds are independent. Splits share rows, so their differences are not. Nadeau and Bengio (2003) correct for that by
-    adding the ratio of test rows to training rows to the 1/n in the variance of the mean.
+    repeats: Repeats
+    higher_is_better: bool = False
+    highest: float = np.inf
+    """The best score that there is, if higher is better."""
 
-    Splits by time share more, since all test periods lie in the later half of the rows. With that ratio, 10 of them
-    would call two equal optimizers different 11% of the time, and one of 14 up to 24%. They get a larger term.
-    """
-    count, mean = len(differences), float(differences.mean())
-    if count == 1:
-        return Interval(-np.inf, mean, np.inf)
-    error = differences.std(ddof=1) * np.sqrt(1 / count + _OVERLAP[repeats])
-    margin = float(stdtrit(count - 1, 1 - ERROR_RATE / 2 / max(comparisons, 1)) * error)
-    return Interval(mean - margin, mean, mean + margin)
+    def is_ratio(self, scores: Scores) -> bool:
+        return not self.higher_is_better and scores.values.min() > 0
 
+    def mean(self, scores: Scores) -> float:
+        """Of a positive loss over seeds, it is the geometric one.
 
-def ratio_interval(losses: np.ndarray, rival: np.ndarray, comparisons: int = 1) -> Interval:
-    """The gain of positive losses on paired seeds: 1 − the ratio of their geometric means.
+        A rare seed may multiply a loss by thousands. It would decide the plain mean, which a few seeds cannot bound.
+        """
+        is_geometric = self.repeats == "seeds" and self.is_ratio(scores) and np.ptp(scores.values)
+        return float(np.exp(np.log(scores.values).mean()) if is_geometric else scores.values.mean())
 
-    A rare seed may multiply a loss by thousands. It would decide the plain mean, which a few seeds then cannot bound.
-    """
-    logarithms = paired_interval(np.log(losses / rival), comparisons, "seeds")
-    return Interval(*(-np.expm1(np.minimum(logarithms[::-1], 700 if len(losses) > 1 else np.inf)) + 0.0).tolist())
+    def gain(self, scores: Scores, rival: Scores, comparisons: int = 1) -> Interval:
+        """As a share of the rival's score, in an interval that holds for all `comparisons` at once (Bonferroni)."""
+        level = self.mean(rival)
+        if self.is_ratio(scores) and self.is_ratio(rival):
+            margin = self._margin(self._logarithms(scores), self._logarithms(rival), comparisons)
+            ratio, factor = self.mean(scores) / level, np.exp(min(margin, 700) if np.isfinite(margin) else margin)
+            return Interval(*(float(1 - ratio * each) for each in (factor, 1, 1 / factor)))
+        ahead = (self.mean(scores) - level if self.higher_is_better else level - self.mean(scores)) + 0.0
+        margin = self._margin(scores, rival, comparisons)
+        ends = ahead - margin, ahead, min(ahead + margin, self.highest - level)
+        return Interval(*(float(each / (abs(level) or 1)) for each in ends))
+
+    def _logarithms(self, scores: Scores) -> Scores:
+        """How the logarithm of their mean follows each repeat and each bucket of rows."""
+        values, influence = scores
+        units = values if self.repeats == "seeds" else np.full(len(values), values.mean())
+        moves = np.log(values) if self.repeats == "seeds" else values / units
+        return Scores(moves, None if influence is None else influence / units[:, None])
+
+    def _margin(self, scores: Scores, rival: Scores, comparisons: int) -> float:
+        """The variance of a mean of n differences is s²/n, plus the covariance of two of them.
+
+        That covariance has two causes. Repeats test some of the same rows, whose part the influences measure. Splits
+        also train on the same rows, which gets an allowance. Without influences, a larger one stands for both.
+        """
+        differences = scores.values - rival.values
+        if (count := len(differences)) == 1:
+            return np.inf
+        spread = differences.var(ddof=1)
+        if scores.influence is None or rival.influence is None:
+            shared = spread * _SHARED_ROWS[self.repeats]
+        else:
+            parts = scores.influence - rival.influence
+            between = (np.square(parts.sum(axis=0)).sum() - np.square(parts).sum()) / (count * (count - 1))
+            shared = spread * _SHARED_TRAINING[self.repeats] + max(between, 0)
+        return float(stdtrit(count - 1, 1 - ERROR_RATE / 2 / max(comparisons, 1)) * np.sqrt(spread / count + shared))

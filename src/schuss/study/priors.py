@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from schuss.rules.rule import OTHER_RATE
+from schuss.tasks.info import TaskInfo
 
 WIDTH, STEPS = 64, 500
 """The model and the run for which the centres hold."""
@@ -98,6 +99,16 @@ def width_exponent(optimizer: str, key: str) -> float:
         return -0.5
     exponents = {"muon": -0.1, "normuon": -0.55, **dict.fromkeys(_SCALE_FREE, 0.0)}
     return exponents.get(optimizer, -0.85) if key == "lr" else 0.0
+
+
+def fewer_rows(optimizer: str, info: TaskInfo) -> float:
+    """What a small table adds to the centre of a rate, in factors of 10. On few rows, slow runs generalise better."""
+    return 0.3 * math.log10(min(info.rows / 15_000, 1)) if info.network and optimizer not in _SCALE_FREE else 0.0
+
+
+def caution_for(info: TaskInfo) -> float:
+    """How far a table's search leans on the prior. It and `fewer_rows` were chosen with benchmarks/small_tables.py."""
+    return 25 / info.rows if info.network else 0.0
 
 
 def wider(width: float | None) -> float:

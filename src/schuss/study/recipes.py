@@ -98,6 +98,8 @@ def recipes_for(entry: Entry, info: TaskInfo, steps: int, is_fixed: bool, prior:
             at = span.coordinate(span.at(0.6))
         else:
             at = _default_coordinate(span, defaults, key)
+        if key in RATES and is_built_in and span.scale == "log" and not is_fixed:
+            at += priors.fewer_rows(candidate.name, info)
         low, high = span.coordinate(span.low), span.coordinate(span.high)
         if key in RATES and key not in own and span.scale == "log":
             if is_known:

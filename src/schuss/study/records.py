@@ -64,8 +64,6 @@ class SplitResult:
     tuned: tuple[Finalist, ...]
     """In the order of the field, like `trials`."""
     reference: Finalist
-    robust: Finalist | None
-    """What this split picks when it cannot tell."""
     baselines: dict[str, float]
     trials: tuple[tuple[Trial, ...], ...] = ()
     """In the order in which they ran."""
@@ -73,6 +71,23 @@ class SplitResult:
     """Tuned, whether or not it is in the field."""
     plain: Finalist | None = None
     """The reference on a plain network, where a table has a better one."""
+    baseline_influence: dict[str, np.ndarray | None] = field(default_factory=dict, compare=False)
+    """As in `Score`."""
+    robust: Finalist | None = None
+    """Up to format 4: an untuned optimizer that the split fell back on."""
+
+
+@dataclass(frozen=True)
+class SideRun:
+    """A run that is neither a candidate's trial nor a final run."""
+
+    label: str
+    stage: str
+    point: Point
+    split: int
+    seed: int
+    size: float | None
+    outcome: Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +159,7 @@ class Study:
     effects: dict[str, float] = field(default_factory=dict)
     """For each of the recommended optimizer's settings, by what share the loss varied with it."""
     extrapolation: Extrapolation | None = None
+    side_runs: tuple[SideRun, ...] = ()
 
     def footprint(self, at: int) -> Footprint | None:
         """Of the candidate at a place in the field. Studies before format 3 have none."""

@@ -35,7 +35,8 @@ Key = TypeVar("Key")
 class Search:
     """`budget` counts full runs. `baseline` is the place of a candidate that is tuned however badly it does.
 
-    Only the first `rivals` candidates compete for the budget; by default all do.
+    Only the first `rivals` candidates compete for the budget; by default all do. With `caution`, the prior's excess
+    counts so much against a recipe, as a share of the loss, however the trials turn out.
     """
 
     def __init__(
@@ -47,9 +48,11 @@ class Search:
         screens: bool = False,
         baseline: int | None = None,
         rivals: int | None = None,
+        caution: float = 0.0,
     ) -> None:
         self.field, self.prior, self.budget, self.seed = field, prior, budget, seed
         self.screens, self.baseline, self.rivals = screens, baseline, range(rivals or len(field))
+        self.caution = caution
         self.tried: list[Proposal] = []
         self.results: list[Trial] = []
         self._rounds = 0
@@ -99,14 +102,19 @@ class Search:
     def best(self, place: int) -> Proposal:
         """Among the quarter of its longest trials that did best, the one of which the model expects most.
 
-        One trial may have been lucky, and the model also knows those around it.
+        One trial may have been lucky, and the model also knows those around it. On few validation rows, a whole region
+        of settings may have been lucky. So a cautious search takes any of those trials, and leans on the prior.
         """
         own = [at for at, each in enumerate(self.tried) if each.place == place]
         own.sort(key=lambda at: (self.results[at].diverged, self.tried[at].is_short, self.results[at].validation_loss))
         alike = [self.tried[at] for at in own if self.tried[at].is_short == self.tried[own[0]].is_short]
-        leading = alike[: max(1, sum(not self.results[at].diverged for at in own[: len(alike)]) // 4)]
-        found = leading[int(self.response.mean(self.layout.rows(leading)).argmin()) if len(leading) > 1 else 0]
-        return found._replace(is_short=False)
+        sound = sum(not self.results[at].diverged for at in own[: len(alike)])
+        leading = alike[: max(1, sound if self.caution else sound // 4)]
+        if len(leading) > 1:
+            rows = self.layout.rows(leading)
+            excess = self.response.gap * np.exp(self.response.mean(rows))
+            leading = [leading[int((excess + self.caution * np.exp(self.layout.expected(rows, 0.0))).argmin())]]
+        return leading[0]._replace(is_short=False)
 
     def standings(self) -> np.ndarray:
         """For each candidate, what the model expects of its best recipe. Less is better."""

@@ -45,7 +45,7 @@ def extrapolated(comparison: "Comparison", study: Study, widths: Mapping[float, 
     """Carry every candidate to the real size and length. The trend is measured for the recommended one."""
     if not (choice := judge(study).recommendation):
         return study
-    (cheap, real), chosen = versions_of(study.plan, widths), study.candidates.index(choice.candidate)
+    (cheap, real), chosen = versions_of(study.plan, widths), choice.position
     points = [
         typical_point(candidate, [split.tuned[at].point for split in study.splits])
         for at, candidate in enumerate(study.candidates)
@@ -57,7 +57,7 @@ def extrapolated(comparison: "Comparison", study: Study, widths: Mapping[float, 
             for version in cheap
             for each in SWEPT
         ]
-        [outcomes] = comparison.finish({(0, comparison.field[chosen]): runs}).values()
+        outcomes = comparison.aside(comparison.field[chosen], "trend", runs)
         factor = measured_factor(cheap, real, np.reshape(_losses(outcomes), (len(cheap), -1)))
     moved = tuple(
         carried(candidate, point, real, factor if at == chosen else 1.0)
@@ -70,14 +70,16 @@ def checked(comparison: "Comparison", study: Study, cache: "RunCache") -> Study:
     """Run the carried recipe on the real task, whose cache that is, and with half and twice its rates."""
     if not ((choice := judge(study).recommendation) and (found := study.extrapolation)):
         return study
-    at, size = study.candidates.index(choice.candidate), study.plan.for_size or study.plan.size
+    at, size = choice.position, study.plan.for_size or study.plan.size
     tried = {each: carried(choice.candidate, found.points[at], Version(size), each) for each in CHECKED}
-    outcomes = cache.finish([_run(comparison, at, point, Version(size, 1, found.longer)) for point in tried.values()])
+    runs = [_run(comparison, at, point, Version(size, 1, found.longer)) for point in tried.values()]
+    outcomes = cache.finish(runs)
+    comparison.note(comparison.field[at], "check", runs, outcomes)
     if all(outcome.error for outcome in outcomes):
         raise TaskError(f"every run of the check fails.\n\n{outcomes[0].error}")
     losses = _losses(outcomes)
     points = (*found.points[:at], tried[checked_factor(losses)], *found.points[at + 1 :])
-    return replace(study, extrapolation=replace(found, points=points, check=losses))
+    return comparison.counted(replace(study, extrapolation=replace(found, points=points, check=losses)))
 
 
 def _run(comparison: "Comparison", at: int, point: Point, version: Version) -> Run:

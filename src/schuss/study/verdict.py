@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import comb, isfinite, nan
+from math import inf, isfinite, nan
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
 from schuss.rules.spaces import Point, settings_at
 from schuss.study.field import TIMESCALE
-from schuss.study.intervals import Interval, Repeats, paired_interval, ratio_interval
+from schuss.study.intervals import Interval, Repeats, Scale, Scores
 from schuss.study.recipes import typical_point
 from schuss.study.records import Candidate, Finalist, SplitResult, Study
-from schuss.study.selection import merit, pick
-from schuss.tasks.runs import with_schedule
+from schuss.tasks.metrics import METRICS
+from schuss.tasks.runs import Score, with_schedule
+
+_UNKNOWN = Interval(nan, nan, nan)
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Standing:
     position: int
     """In the field."""
     params: dict[str, Any]
-    """The best settings. Of several splits they are the medians, which have no test score of their own."""
+    """Its recipe: the best settings, or the medians of the splits' best, for the real size and length."""
     score: float
     """NaN without final runs, like the gain."""
     gain: Interval
@@ -33,34 +36,21 @@ class Standing:
     """The share of its final runs."""
     dropped: bool
     """Whether most searches gave it up, and no final runs show that they should not have."""
-    recipe: dict[str, Any]
-    """`params`, carried to the real size and length if those were given."""
-
-
-@dataclass(frozen=True)
-class Recommendation:
-    """What validation favours. The score and the gain are those of the splits' own picks."""
-
-    candidate: Candidate
-    params: dict[str, Any]
-    """For the real size and length."""
-    score: float
-    gain: Interval
-    gain_over_adamw: Interval | None
-    """Over tuned AdamW, if the study has that."""
-    gain_over_plain: Interval | None
-    """Over the reference on a plain network, if the study has another. `gain` is the optimizer's part of it."""
-    tuned: bool
-    """False if it is the robust default."""
-    picked: int
-    """On how many splits."""
+    tuned_params: dict[str, Any]
+    """`params` before they were carried to another size or length."""
+    scores: tuple[float, ...]
+    """On each split, or on each seed of a lone split."""
 
 
 @dataclass(frozen=True)
 class Verdict:
     ranking: tuple[Standing, ...]
-    recommendation: Recommendation | None
-    """None if every run diverged."""
+    recommendation: Standing | None
+    """One of the ranking; None if every run diverged."""
+    gain_over_adamw: Interval | None
+    """Of the recommendation, if the study has tuned AdamW."""
+    gain_over_plain: Interval | None
+    """Of the recommendation over the reference on a plain network, if the study has another network."""
     reference: float
     adamw: float | None
     plain: float | None
@@ -73,80 +63,90 @@ class Verdict:
     """Over the best network."""
     resolution: float
     """The smallest difference from the best, as a gain, that would typically have been told from a tie."""
+    spread: float
+    """How far the worst score lies behind the best, as a share of the best."""
+    covers_rows: bool
+    """Whether the intervals allow for the luck of the test rows. If not, they hold for the one test set."""
+
+
+class Scoreboard:
+    """A study's test scores, paired over its splits, or over the seeds of a lone split."""
+
+    def __init__(self, study: Study) -> None:
+        info = study.info
+        is_chronological = info.chronological or (study.source or {}).get("time") is not None
+        repeats: Repeats = "seeds" if len(study.splits) == 1 else "periods" if is_chronological else "splits"
+        self.scale = Scale(
+            repeats, info.higher_is_better, 1 if info.higher_is_better and info.metric in METRICS else inf
+        )
+        self.splits = [split for split in study.splits if is_scored(split)] or study.splits
+
+    def of(self, finalists: Sequence[Finalist]) -> Scores:
+        """With one for each split. A run that could not be scored at all counts as the split's worst."""
+        found = [
+            [each.score if isfinite(each.test_score) else Score(self._worst(split)) for each in finalist.outcomes]
+            for split, finalist in zip(self.splits, finalists, strict=True)
+        ]
+        return Scores.of([[each] for each in found[0]] if self.scale.repeats == "seeds" else found)
+
+    def baseline(self, name: str) -> Scores:
+        found = [[Score(split.baselines[name], split.baseline_influence.get(name))] for split in self.splits]
+        return Scores.of(found * len(self.splits[0].reference.outcomes) if self.scale.repeats == "seeds" else found)
+
+    def _worst(self, split: SplitResult) -> float:
+        return (min if self.scale.higher_is_better else max)(_finite_scores(split), default=0.0)
+
+
+def is_scored(split: SplitResult) -> bool:
+    """Test rows that are all of one class have no AUC."""
+    return bool(_finite_scores(split))
 
 
 def judge(study: Study) -> Verdict:
-    """The intervals are over the splits, or over the seeds of a lone split."""
-    splits, sign = study.splits, 1 if study.info.higher_is_better else -1
-    is_chronological = study.info.chronological or (study.source or {}).get("time") is not None
-    repeats: Repeats = "seeds" if len(splits) == 1 else "periods" if is_chronological else "splits"
-    worst = [_worst_score(split, sign) for split in splits]
-
-    def scored(finalists: Sequence[Finalist]) -> np.ndarray:
-        """The test score of each repeat. A run that could not be scored at all counts as the split's worst."""
-        scores = np.array([[outcome.test_score for outcome in each.outcomes] for each in finalists])
-        scores = np.where(np.isfinite(scores), scores, np.transpose([worst]))
-        return scores[0] if repeats == "seeds" else scores.mean(axis=1)
-
-    def by_ratio(scores: np.ndarray) -> bool:
-        return repeats == "seeds" and sign < 0 and scores.min() > 0
-
-    def mean(scores: np.ndarray) -> float:
-        return float(np.exp(np.log(scores).mean()) if by_ratio(scores) and np.ptp(scores) else scores.mean())
-
-    def gain(scores: np.ndarray, over: np.ndarray, comparisons: int = 1, unit: np.ndarray | None = None) -> Interval:
-        if by_ratio(scores) and by_ratio(over):
-            return ratio_interval(scores, over, comparisons)
-        scale = abs((over if unit is None else unit).mean()) or 1.0
-        differences = sign * (scores - over) / scale + 0.0  # adding 0.0 turns −0.0 into 0.0
-        return paired_interval(differences, comparisons, repeats)
-
-    reference = scored([split.reference for split in splits])
+    board = Scoreboard(study)
+    splits, mean, gain = board.splits, board.scale.mean, board.scale.gain
+    reference = board.of([split.reference for split in splits])
     field = list(zip(*(split.tuned for split in splits), strict=True))
-    scores = {at: scored(finalists) for at, finalists in enumerate(field) if finalists[0].outcomes}
-    order = sorted(scores, key=lambda at: (_diverged(field[at]) == 1, -sign * mean(scores[at])))
-    best = scores[order[0]]
-    behind = {at: gain(scores[at], best, comb(len(scores), 2), reference) for at in scores}
-    ranking = tuple(
-        Standing(
-            candidate := study.candidates[at],
+    scores = {at: board.of(finalists) for at, finalists in enumerate(field) if finalists[0].outcomes}
+    sign = -1 if study.info.higher_is_better else 1
+    order = sorted(scores, key=lambda at: (_diverged(field[at]) == 1, sign * mean(scores[at])))
+    best, sound = scores[order[0]], [at for at in order if _diverged(field[at]) < 1]
+    behind = {at: gain(scores[at], best, len(scores) - 1) for at in order}
+
+    def standing(at: int) -> Standing:
+        candidate, is_tied = study.candidates[at], at in sound and behind[at].high >= 0
+        typical = typical_point(candidate, [split.tuned[at].point for split in study.splits])
+        return Standing(
+            candidate,
             at,
-            _params(study, candidate, typical := typical_point(candidate, [each.point for each in field[at]])),
+            _params(study, candidate, typical, at),
             mean(scores[at]) if at in scores else nan,
-            gain(scores[at], reference, len(scores)) if at in scores else Interval(nan, nan, nan),
-            is_tied := at in scores and _diverged(field[at]) < 1 and behind[at].high >= 0,
+            gain(scores[at], reference, len(scores)) if at in scores else _UNKNOWN,
+            is_tied,
             _diverged(field[at]),
             not is_tied and sum(each.dropped for each in field[at]) > len(splits) / 2,
-            _params(study, candidate, typical, at),
+            _params(study, candidate, typical),
+            tuple(scores[at].values.tolist()) if at in scores else (),
         )
-        for at in (*order, *sorted(set(range(len(field))) - set(scores), key=lambda at: _screened(study, at)))
-    )
 
-    picks, recommendation = [pick(split) for split in splits], None
-    adamw = scored([split.adamw for split in splits if split.adamw]) if splits[0].adamw else None
-    plain = scored([split.plain for split in splits if split.plain]) if splits[0].plain else None
-    if choice := _choose(study, picks):
-        at, point, tuned, picked = choice
-        own, candidate = scored(picks), study.candidates[at]
-        # The seeds that score a lone split's pick also chose it.
-        rivals = len(scores) if repeats == "seeds" else 1
-        gains = (
-            gain(own, reference, rivals),
-            None if adamw is None else gain(own, adamw, rivals - 1),
-            None if plain is None else gain(own, plain, rivals),
-        )
-        params = _params(study, candidate, point, at if tuned else None)
-        recommendation = Recommendation(candidate, params, mean(own), *gains, tuned, picked)
+    unscored = sorted(set(range(len(field))) - set(scores), key=lambda at: _screened(study, at))
+    ranking = {at: standing(at) for at in (*order, *unscored)}
+    # Where every row takes its turn as a test row, none is held out, and test scores are the best guide that there is.
+    is_held_out = study.info.fixed_test or len(study.splits) == 1
+    chosen = min(sound, key=lambda at: _validated(field[at]) if is_held_out else order.index(at), default=None)
 
-    baselines = {
-        name: np.resize([split.baselines[name] for split in splits], len(best)) for name in splits[0].baselines
-    }
-    margins = [behind[at] for at in order[1:]] or [ranking[0].gain]
-    # On the scale of ratios, a margin grows with the distance from the best.
-    sizes = [1 - each.estimate if repeats == "seeds" and sign < 0 and each.estimate < 0 else 1 for each in margins]
+    def over(rival: Scores | None, comparisons: int) -> Interval | None:
+        return None if rival is None or chosen is None else gain(scores[chosen], rival, comparisons)
+
+    adamw = board.of([split.adamw for split in splits if split.adamw]) if splits[0].adamw else None
+    plain = board.of([split.plain for split in splits if split.plain]) if splits[0].plain else None
+    baselines = {name: board.baseline(name) for name in splits[0].baselines}
+    margins = [behind[at] for at in order[1:]] or [ranking[order[0]].gain]
     return Verdict(
-        ranking,
-        recommendation,
+        tuple(ranking.values()),
+        None if chosen is None else ranking[chosen],
+        over(adamw, len(scores) - 1),
+        over(plain, len(scores)),
         mean(reference),
         None if adamw is None else mean(adamw),
         None if plain is None else mean(plain),
@@ -154,25 +154,22 @@ def judge(study: Study) -> Verdict:
         {name: mean(each) for name, each in baselines.items()},
         {name: gain(each, reference, len(baselines)) for name, each in baselines.items()},
         {name: gain(each, best, len(baselines)) for name, each in baselines.items()},
-        float(np.median([(each.high - each.estimate) / size for each, size in zip(margins, sizes, strict=True)])),
+        median(_half_width(each, board.scale.is_ratio(best)) for each in margins),
+        abs(min(each.estimate for each in behind.values())),
+        best.influence is not None or not is_held_out,
     )
 
 
-def _choose(study: Study, picks: Sequence[Finalist]) -> tuple[int, Point, bool, int] | None:
-    """The robust default if most splits kept it, else the picked optimizer that validates best over all splits."""
-    sound = [(each, split) for each, split in zip(picks, study.splits, strict=True) if _diverged([each]) < 1]
-    kept = [each for each, split in sound if each is split.robust]
-    tuned = [each.label for each, split in sound if each is not split.robust]
-    places = {candidate.label: at for at, candidate in enumerate(study.candidates)}
-    if len(kept) > len(tuned):
-        at = places[kept[0].label]
-        return at, typical_point(study.candidates[at], [kept[0].point]), False, len(kept)
-    if not tuned:
-        return None
-    columns = {label: [split.tuned[places[label]] for split in study.splits] for label in tuned}
-    label = min(columns, key=lambda label: tuple(np.sum([merit(each) for each in columns[label]], axis=0)))
-    point = typical_point(study.candidates[places[label]], [each.point for each in columns[label]])
-    return places[label], point, True, tuned.count(label)
+def _half_width(gain: Interval, is_ratio: bool) -> float:
+    """On the scale of ratios, a margin grows with the distance from the rival."""
+    if not isfinite(gain.low):
+        return inf
+    return (gain.high - gain.estimate) / (1 - gain.estimate) if is_ratio else gain.estimate - gain.low
+
+
+def _validated(finalists: Sequence[Finalist]) -> tuple[float, float]:
+    """Less is better."""
+    return _diverged(finalists), fmean(outcome.validation_loss for each in finalists for outcome in each.outcomes)
 
 
 def _screened(study: Study, at: int) -> tuple[bool, bool, float]:
@@ -180,9 +177,9 @@ def _screened(study: Study, at: int) -> tuple[bool, bool, float]:
     return min((each.diverged, each.is_short, each.validation_loss) for each in study.splits[0].trials[at])
 
 
-def _worst_score(split: SplitResult, sign: int) -> float:
+def _finite_scores(split: SplitResult) -> list[float]:
     scores = [outcome.test_score for each in (*split.tuned, split.reference) for outcome in each.outcomes]
-    return min(filter(isfinite, [*scores, *split.baselines.values()]), key=lambda score: sign * score, default=0.0)
+    return list(filter(isfinite, [*scores, *split.baselines.values()]))
 
 
 def _diverged(finalists: Sequence[Finalist]) -> float:

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from schuss.user_code.tracebacks import FAILURES
 _ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30), "OMP_NUM_THREADS": "1"}
 _COMMAND = "from schuss.study.workers import serve; serve()"
 
-Process: TypeAlias = "subprocess.Popen[bytes]"
+type Process = "subprocess.Popen[bytes]"
 _spares: list[Process] = []
 
 

@@ -18,9 +18,9 @@ from schuss.engines.third_party import ThirdParty
 from schuss.engines.training import Pace, Trained, Training
 from schuss.tasks.info import Cost, TaskInfo, Weights, tallied
 from schuss.tasks.metrics import METRICS, is_constant, selection_losses
-from schuss.tasks.outcomes import failed, final_outcome, finite_or, trial_outcome
+from schuss.tasks.outcomes import failed, final_outcome, finite_or, optimism, score_of, trial_outcome
 from schuss.tasks.protocol import Comparable, Pilot
-from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.runs import Outcome, Run, Score
 from schuss.tasks.seeds import derive_seed
 from schuss.user_code.tracebacks import FAILURES, described
 
@@ -64,7 +64,7 @@ class DenseWorkload(Comparable):
     def train(self, group: Sequence[Run], device: str = "cpu") -> list[Outcome]:
         return [self._run_one(run) for run in group]
 
-    def baselines(self, split: int, device: str = "cpu") -> dict[str, float]:
+    def baselines(self, split: int, device: str = "cpu") -> dict[str, Score]:
         data = self.data(split)
         if self.info.fixed_test:  # on images, fitting the others would take longer than the comparison
             return {"constant": self._score(data, _outputs(data, None, data.test))}
@@ -123,16 +123,19 @@ class DenseWorkload(Comparable):
         data = self.data(run.split, run.size)
         outputs = _outputs(data, trained.weights, data.validation)
         losses = selection_losses(data.problem, outputs, data.validation.y)
+        if self.info.network and not run.training.steps:
+            losses += optimism(trained.history, len(losses))
         if not run.final:
             return trial_outcome(trained, losses, error)
         score = self._score(data, _outputs(data, trained.weights, data.test))
         constant = is_constant(data.problem, outputs, data.validation.y)
         return final_outcome(trained, losses, error, score, constant, data.target_scale**2)
 
-    def _score(self, data: Encoded, outputs: np.ndarray) -> float:
+    def _score(self, data: Encoded, outputs: np.ndarray) -> Score:
         # The shift of the target cancels in every metric.
         y = data.test.y.astype(np.float64)
-        return float(METRICS[self.info.metric].score(outputs * data.target_scale, y * data.target_scale))
+        terms = METRICS[self.info.metric].terms(outputs * data.target_scale, y * data.target_scale)
+        return score_of(terms, data.test_clusters)
 
 
 def _outputs(data: Encoded, layers: Layers | None, part: Part) -> np.ndarray:

@@ -128,7 +128,7 @@ class FunctionWorkload(Comparable):
         if not run.final:
             return Outcome(steps, False, validation, seconds=seconds)
         curves = _curves([*context._points, (steps, validation, math.nan)])
-        return Outcome(steps, False, validation, (), validation if test is None else test, seconds, curves=curves)
+        return Outcome(steps, False, validation, validation if test is None else test, seconds, curves=curves)
 
     def _call(self, context: RunContext) -> tuple[float, float | None]:
         with isolated(context.seed, context.device, self.settings):

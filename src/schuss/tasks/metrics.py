@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import entr, log_softmax
 
 from schuss.errors import InputError
 
@@ -13,10 +13,13 @@ from schuss.errors import InputError
 class Metric:
     name: str
     words: str
-    score: Callable[[np.ndarray, np.ndarray], float]
-    """Of outputs, [rows, outputs], and targets."""
+    terms: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    """Of outputs, [rows, outputs], and targets: a value for each row, whose mean is the score."""
     for_classes: bool
     higher_is_better: bool = False
+
+    def score(self, outputs: np.ndarray, y: np.ndarray) -> float:
+        return float(self.terms(outputs, y).mean())
 
 
 def _log_probabilities(outputs: np.ndarray) -> np.ndarray:
@@ -45,41 +48,47 @@ def selection_losses(problem: str, outputs: np.ndarray, y: np.ndarray) -> np.nda
 
 
 def is_constant(problem: str, outputs: np.ndarray, y: np.ndarray) -> bool:
-    """Whether all rows are given one class, or values that vary by under a hundredth of the targets' spread."""
+    """Whether all rows are given values that vary by under a hundredth of the targets' spread, or one class.
+
+    A good model of a rare class may give every row the common one, but its loss is clearly below a constant's.
+    """
     if problem in ("binary", "multiclass"):
-        return not np.ptp(_classes(outputs))
-    return bool(outputs.std(axis=0).max() <= 0.01 * y.std())
+        entropy = entr(np.bincount(y.astype(int)) / len(y)).sum()
+        is_one_class = not np.ptp(_log_probabilities(outputs).argmax(axis=1))
+        return bool(is_one_class and entropy and _log_losses(outputs, y).mean() > 0.98 * entropy)
+    return bool(outputs.std(axis=0).max() < 0.01 * y.std())
 
 
-def _classes(outputs: np.ndarray) -> np.ndarray:
-    return _log_probabilities(outputs).argmax(axis=1)
+def _hits(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (_log_probabilities(outputs).argmax(axis=1) == y).astype(float)
 
 
-def _accuracy(outputs: np.ndarray, y: np.ndarray) -> float:
-    return np.mean(_classes(outputs) == y)
+def _auc(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each class that is present against the rest, averaged; NaN if there is only one.
 
-
-def _auc(outputs: np.ndarray, y: np.ndarray) -> float:
-    """Each class that is present against the rest, averaged. scikit-learn's refuses rows that lack a class."""
-    from scipy.stats import rankdata  # half a second, which a worker's start need not wait for
-
+    A row's term is the AUC plus the row's influence on it, which follows from the share of the other side that it is
+    rightly ordered against (DeLong et al. 1988).
+    """
     scores = np.hstack([-outputs, outputs]) if outputs.shape[1] == 1 else _log_probabilities(outputs)
-    areas = []
-    for label in np.unique(y):
-        members, others = np.sum(y == label), np.sum(y != label)
-        ranks = rankdata(scores[:, int(label)])[y == label]
-        areas.append((ranks.mean() - (members + 1) / 2) / others if others else 0.5)
-    return float(np.mean(areas))
+    labels, terms = np.unique(y), np.zeros(len(y))
+    if len(labels) < 2:
+        return terms + np.nan
+    for label in labels:
+        for side, sign in ((y == label, 1), (y != label, -1)):
+            own, others = sign * scores[side, int(label)], np.sort(sign * scores[~side, int(label)])
+            shares = (np.searchsorted(others, own) + np.searchsorted(others, own, "right")) / (2 * len(others))
+            terms[side] += shares.mean() + (shares - shares.mean()) / side.mean()
+    return terms / len(labels)
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("log_loss", "log loss", lambda outputs, y: _log_losses(outputs, y).mean(), True),
-        Metric("accuracy", "accuracy", _accuracy, True, higher_is_better=True),
+        Metric("log_loss", "log loss", _log_losses, True),
+        Metric("accuracy", "accuracy", _hits, True, higher_is_better=True),
         Metric("auc", "AUC", _auc, True, higher_is_better=True),
-        Metric("mse", "mean squared error", lambda outputs, y: _squared_errors(outputs, y).mean(), False),
-        Metric("mae", "mean absolute error", lambda outputs, y: np.abs(outputs[:, 0] - y).mean(), False),
+        Metric("mse", "mean squared error", _squared_errors, False),
+        Metric("mae", "mean absolute error", lambda outputs, y: np.abs(outputs[:, 0] - y), False),
     )
 }
 

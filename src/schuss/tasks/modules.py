@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -27,7 +28,7 @@ from schuss.tasks import inspection, pilots
 from schuss.tasks.info import Cost, TaskInfo, tallied
 from schuss.tasks.outcomes import failed, final_outcome, trial_outcome, unscored
 from schuss.tasks.protocol import REVISION, Comparable, Device, Pilot
-from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.runs import Outcome, Run, Score
 from schuss.tasks.scoring import Evaluator, Scoring, scoring_for
 from schuss.tasks.sets import Data, Sets, first_batch, read_data, targets_in, with_blocks
 from schuss.tasks.task import Task
@@ -99,12 +100,12 @@ class ModuleWorkload(Comparable):
         # Halving finds a run that raises, and also a stack that fits the memory.
         return [*self.train(group[: len(group) // 2], device), *self.train(group[len(group) // 2 :], device)]
 
-    def baselines(self, split: int, device: str = "cpu") -> dict[str, float]:
+    def baselines(self, split: int, device: str = "cpu") -> dict[str, Score]:
         if not self.scoring.standard:
             return {}
         with isolated(0, place := torch.device(device), self.settings), blaming("the task's metric"):
             score = self._evaluator(split, Training(batch_size=self.cost.batch_size), place).score(None)
-        return {"constant": score} if math.isfinite(score) else {}
+        return {"constant": score} if math.isfinite(score.value) else {}
 
     def pilot(self, runs: Sequence[Run], device: str = "cpu") -> Pilot:
         with isolated(0, place := torch.device(device), self.settings), blaming("the task"):
@@ -192,13 +193,17 @@ class ModuleWorkload(Comparable):
     def _evaluator(self, split: int, training: Training, device: torch.device) -> Evaluator:
         sets = self.sets(split, training)
         sizes = (self._evaluation_size(training, part) for part in sets[1:])
-        return Evaluator(self.scoring, self.spec.head, sets, next(sizes), next(sizes), lambda: self.build(0, device))
+        build, ordered = partial(self.build, 0, device), 0 if self.data.gap is None else self.info.rows
+        return Evaluator(
+            self.scoring, self.spec.head, sets, next(sizes), next(sizes), build, self.info.fixed_test, ordered
+        )
 
     def _outcome(self, run: Run, trained: Trained, objective: Objective, evaluator: Evaluator) -> Outcome:
         if trained.weights is not None:
             objective.restore(trained.weights)
             outcome = self._judged(run, trained, objective, evaluator)
-            if math.isfinite(outcome.validation_loss) and (math.isfinite(outcome.test_score) or not run.final):
+            may_lack_score = not run.final or self.scoring.name == "auc"  # test rows of one class have no AUC
+            if math.isfinite(outcome.validation_loss) and (math.isfinite(outcome.test_score) or may_lack_score):
                 return outcome
         return self._untrained(run, replace(trained, diverged=True, weights=None, evaluation=None), evaluator)
 
@@ -215,9 +220,7 @@ class ModuleWorkload(Comparable):
         return self._judged(run, trained, None if self.scoring.standard else evaluator.build(), evaluator)
 
     def _judged(self, run: Run, trained: Trained, objective: Objective | None, evaluator: Evaluator) -> Outcome:
-        losses, weights, constant = evaluator.validate(
-            objective, trained.evaluation, run.final and not run.training.steps
-        )
+        losses, weights, constant = evaluator.validate(objective, trained.evaluation)
         if not run.final:
             return trial_outcome(trained, losses, None, weights)
         score = evaluator.score(objective, trained.evaluation)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from schuss.engines.training import COLUMNS, Curves, Trained
-from schuss.tasks.runs import Outcome
+from schuss.engines.training import COLUMNS, VALIDATION_LOSS, Curves, Trained
+from schuss.tasks.runs import Outcome, Score
 
-BLOCKS = 32
+_BUCKETS = 256
+_NEIGHBOURS, _FEW_ROWS = 2, 600  # validations on each side of the best, and validation rows
 
 
 def failed() -> Trained:
@@ -22,6 +23,33 @@ def finite_or(constant: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(outputs).all(axis=1, keepdims=True), outputs.astype(np.float64), constant)
 
 
+def optimism(history: np.ndarray, rows: int) -> float:
+    """By how much the lowest of a run's losses on so many validation rows flatters it.
+
+    The noisier a run, the further its lowest loss lies below those around it, which no choice has favoured. With many
+    rows such a dip is real, and holds on new rows too.
+    """
+    losses = history[:, VALIDATION_LOSS]
+    if not len(losses) or (best := int(losses.argmin())) == len(losses) - 1:
+        return 0.0
+    around = losses[max(best - _NEIGHBOURS, 0) : best + _NEIGHBOURS + 1]
+    return float(around.mean() - losses[best]) * min(1, _FEW_ROWS / rows)
+
+
+def score_of(terms: np.ndarray, clusters: np.ndarray | None = None, weights: Any = None) -> Score:
+    """The mean of the test rows' or batches' terms.
+
+    `clusters` numbers them alike in every split, and gives those that depend on each other one number. Without it,
+    all splits test the same ones.
+    """
+    value = float(np.average(terms, weights=weights))
+    if not math.isfinite(value):
+        return Score(value)
+    shares = 1 / len(terms) if weights is None else weights / weights.sum()
+    buckets = (np.arange(len(terms)) if clusters is None else clusters) % _BUCKETS
+    return Score(value, np.bincount(buckets, (terms - value) * shares, _BUCKETS))
+
+
 def trial_outcome(trained: Trained, losses: np.ndarray, error: str | None, weights: Any = None) -> Outcome:
     """`losses` has the loss of each validation row, or with `weights` of each batch."""
     loss = float(np.average(losses, weights=weights))
@@ -32,17 +60,15 @@ def final_outcome(
     trained: Trained,
     losses: np.ndarray,
     error: str | None,
-    score: float,
+    score: Score,
     constant: bool,
     loss_scale: float = 1.0,
     weights: Any = None,
 ) -> Outcome:
-    shares = np.ones(len(losses)) if weights is None else weights
-    blocks = np.array_split(np.flatnonzero(shares), min(BLOCKS, int(np.count_nonzero(shares))))
     return replace(
         trial_outcome(trained, losses, error, weights),
-        validation_blocks=tuple(float(np.average(losses[block], weights=shares[block])) for block in blocks),
-        test_score=score,
+        test_score=score.value,
+        test_influence=score.influence,
         curves=Curves.of(trained.history, loss_scale),
         constant_prediction=constant and trained.weights is not None,
     )

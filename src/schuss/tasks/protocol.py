@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from schuss.engines.compiled.heads import FEW_CLASSES
 from schuss.engines.training import Pace, Training
 from schuss.tasks.info import Cost, TaskInfo
-from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.runs import Outcome, Run, Score
 from schuss.user_code.fingerprints import Fingerprint
 
 REVISION = 1
@@ -83,7 +83,7 @@ class Comparable(Workload):
     def digest(self) -> str:  # type: ignore[override]
         return self.info.digest
 
-    def baselines(self, split: int, device: str = "cpu") -> dict[str, float]:
+    def baselines(self, split: int, device: str = "cpu") -> dict[str, Score]:
         """The test scores of the models that are not networks."""
         return {}
 

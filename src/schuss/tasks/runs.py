@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from schuss.engines.third_party import ThirdParty
 from schuss.engines.training import Curves, Training, same_values
 from schuss.rules.rule import Rule
@@ -41,6 +43,20 @@ def with_schedule(settings: Mapping[str, Any], steps: int | None) -> dict[str, A
     return own | {"schedule": Schedule(steps, *shares)} if steps and any(shares) else own
 
 
+@dataclass(frozen=True, eq=False)
+class Score:
+    """A model's score on a split's test rows."""
+
+    value: float
+    influence: np.ndarray | None = None
+    """How far each bucket of rows moves the score from what the others give; None if the rows are not known.
+
+    A row is in the same bucket in every split, which shows how much of a difference is the luck of the rows.
+    """
+
+    __eq__ = same_values
+
+
 @dataclass(frozen=True)
 class Outcome:
     """Plain data. Equal outcomes may differ in `seconds`, and NaN equals NaN."""
@@ -48,9 +64,10 @@ class Outcome:
     steps: int
     diverged: bool
     validation_loss: float
-    """What settings are chosen by: the mean of `metrics.selection_losses` at the best checkpoint."""
-    validation_blocks: tuple[float, ...] = ()
-    """Of a final run: the same mean in each of some equal blocks of the validation rows."""
+    """What settings are chosen by: the mean of `metrics.selection_losses` at the checkpoint.
+
+    On a table it includes the `optimism` of having chosen that checkpoint.
+    """
     test_score: float = math.nan
     """Of a final run."""
     seconds: float = field(default=0.0, compare=False)
@@ -60,8 +77,16 @@ class Outcome:
     curves: Curves | None = None
     """Of a final run, with losses in the target's units."""
     constant_prediction: bool = False
-    """Of a final run: whether its best checkpoint gives all validation rows one class, or nearly one value."""
+    """Of a final run: whether its best checkpoint predicts nearly the same for all validation rows."""
     converged: bool = False
     """Whether it ended by reaching its task's target loss, if the task has one."""
+    test_influence: np.ndarray | None = None
+    """Of a final run: its `Score.influence`."""
+    validation_blocks: tuple[float, ...] = ()
+    """Up to format 4: a final run's validation loss in each of some blocks of rows."""
 
     __eq__ = same_values
+
+    @property
+    def score(self) -> Score:
+        return Score(self.test_score, self.test_influence)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from schuss.data.splits import stretch_of
 from schuss.data.tables.baselines import best_constant
 from schuss.engines.pytorch.batches import Batches, Rows
 from schuss.engines.pytorch.devices import CPU, aside
@@ -16,11 +17,13 @@ from schuss.engines.pytorch.loop import TEST_SEED, VALIDATION_SEED, Evaluation, 
 from schuss.engines.pytorch.objective import Objective
 from schuss.errors import InputError
 from schuss.tasks.metrics import METRICS, is_constant, metric_for, selection_losses
-from schuss.tasks.outcomes import BLOCKS, finite_or
+from schuss.tasks.outcomes import finite_or, score_of
+from schuss.tasks.runs import Score
 from schuss.tasks.sets import Sets, first_batch, numbers_of, targets_in
 from schuss.user_code.tracebacks import blaming
 
 _DIRECTION_ROWS, _DIRECTION_STEPS = 64, 40
+_FEWEST_BATCHES = 8  # whose losses tell how much of a score is the luck of the test set
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,15 +100,16 @@ class Evaluator:
     test_size: int
     """Of their batches."""
     build: Callable[[], Objective]
+    shares_batches: bool
+    """Whether all splits test the same batches."""
+    ordered_rows: int
+    """The number of all rows if neighbours depend on each other, and else 0."""
 
     def validate(
-        self, objective: Objective | None, known: Evaluation | None, in_blocks: bool
+        self, objective: Objective | None, known: Evaluation | None
     ) -> tuple[np.ndarray, np.ndarray | None, bool]:
         """Return each row's or batch's loss, the batches' weights, and whether the prediction is constant."""
-        part, size = self.sets.validation, self.validation_size
-        if in_blocks and isinstance(part, Rows) and not self.scoring.standard:  # enough batches for a standard error
-            size, known = min(size, max(2, len(part) // BLOCKS)), None
-        found = known or self._evaluation(objective, part, VALIDATION_SEED, size)
+        found = known or self._evaluation(objective, self.sets.validation, VALIDATION_SEED, self.validation_size)
         if self.head == "custom":
             return found.losses, found.weights, False
         outputs, y = self._arrays(found)
@@ -113,16 +117,22 @@ class Evaluator:
             return selection_losses(self.head, outputs, y), None, is_constant(self.head, outputs, y)
         return found.losses, found.weights, is_constant(self.head, outputs, y)
 
-    def score(self, objective: Objective | None, known: Evaluation | None = None) -> float:
+    def score(self, objective: Objective | None, known: Evaluation | None = None) -> Score:
         """`known` is of the validation set, which may be the test set too."""
         scoring, part = self.scoring, self.sets.test
         seed, known = (VALIDATION_SEED, known) if part is self.sets.validation else (TEST_SEED, None)
         if scoring.function:
-            return self._own_score(objective, seed)
+            return Score(self._own_score(objective, seed))
         found = known or self._evaluation(objective, part, seed, self.test_size)
         if scoring.name == "loss" and not scoring.standard:
-            return found.loss
-        return float((METRICS.get(scoring.name) or metric_for(self.head, None)).score(*self._arrays(found)))
+            shows_rows = self.shares_batches and len(found.losses) >= _FEWEST_BATCHES
+            return score_of(found.losses, weights=found.weights) if shows_rows else Score(found.loss)
+        terms = (METRICS.get(scoring.name) or metric_for(self.head, None)).terms(*self._arrays(found))
+        if self.shares_batches:
+            return score_of(terms)
+        assert isinstance(part, Rows)
+        rows = np.asarray(part.rows).repeat(len(terms) // len(part))
+        return score_of(terms, stretch_of(rows, self.ordered_rows) if self.ordered_rows else rows)
 
     def _evaluation(self, objective: Objective | None, part: Batches, seed: int, size: int) -> Evaluation:
         device = objective.device if objective else CPU

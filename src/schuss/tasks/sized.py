@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from schuss.engines.training import Pace, Training
 from schuss.tasks.protocol import Comparable, Device, Pilot
-from schuss.tasks.runs import Outcome, Run
+from schuss.tasks.runs import Outcome, Run, Score
 from schuss.user_code.fingerprints import Fingerprint
 
 
@@ -31,7 +31,7 @@ class SizedWorkload(Comparable):
     def train(self, group: Sequence[Run], device: str = "cpu") -> list[Outcome]:
         return self.workloads[group[0].size].train(group, device)
 
-    def baselines(self, split: int, device: str = "cpu") -> dict[str, float]:
+    def baselines(self, split: int, device: str = "cpu") -> dict[str, Score]:
         return self.largest.baselines(split, device)
 
     def pilot(self, runs: Sequence[Run], device: str = "cpu") -> Pilot:

@@ -89,7 +89,7 @@ class Watcher:
         if not Watcher._is_hooked:
             Watcher._is_hooked = True
             sys.addaudithook(_hook)
-        found, started = Inputs(), time.time() - 0.01  # a file's times come from a coarser clock
+        found, started = dict[str, Stamp](), time.time() - 0.01  # a file's times come from a coarser clock
         # A DataLoader's forked workers write to this file too.
         with tempfile.TemporaryFile("a+b", buffering=0) as log:
             Watcher._log, Watcher._logged = log, set()

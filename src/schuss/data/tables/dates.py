@@ -115,5 +115,4 @@ def _parse(cells: Cells, shaped: np.ndarray, order: str) -> tuple[np.ndarray, np
 
 
 def _days(moments: pd.Series) -> np.ndarray:
-    """In NumPy, since pandas 2 would divide in nanoseconds, which overflow after the year 2262."""
     return (moments.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")

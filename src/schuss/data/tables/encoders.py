@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
@@ -133,7 +133,7 @@ def _from_blank(values: np.ndarray) -> np.ndarray:
     return np.fmax(values - BLANK, 0).astype(np.intp)
 
 
-Encoder: TypeAlias = Amounts | OneHot
+type Encoder = Amounts | OneHot
 
 
 def fit_encoder(kind: Kind, values: np.ndarray, bins: int = 0) -> Encoder:

@@ -37,6 +37,8 @@ class Encoded:
     """The features of each category. At most one of them is 1 in a row, and the others are 0."""
     code: Code | None = None
     """Of the numbers. The parts are without it."""
+    test_clusters: np.ndarray | None = None
+    """The test rows' `Division.clusters`, unless all splits test the same rows."""
 
     def coded(self) -> "Encoded":
         if not (code := self.code):
@@ -61,7 +63,8 @@ def encode(table: Table, split: Split, encoders: Sequence[Encoder] = ()) -> Enco
     train, validation, test = map(Part, np.split(x, cuts), np.split(y.astype(np.float32), cuts))
     outputs = len(table.classes) if table.problem == "multiclass" else 1
     one_hots = tuple(span for each, span in zip(encoders, _spans(encoders), strict=True) if isinstance(each, OneHot))
-    return Encoded(train, validation, test, outputs, table.problem, scale, shift, one_hots, code_of(encoders))
+    code, clusters = code_of(encoders), table.division.clusters[split.test]
+    return Encoded(train, validation, test, outputs, table.problem, scale, shift, one_hots, code, clusters)
 
 
 def usual_bins(table: Table) -> int:

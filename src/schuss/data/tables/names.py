@@ -2,13 +2,12 @@
 
 import unicodedata
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from schuss.data.tables.table import Sheet
 from schuss.errors import InputError, suggestion
 
-Name: TypeAlias = str | int
-Names: TypeAlias = Name | Iterable[Name] | None
+type Name = str | int
+type Names = Name | Iterable[Name] | None
 
 
 def several(names: Names) -> list[str]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from schuss.errors import InputError, suggestion
 
 BUILT_IN = ("breast-cancer", "wine", "digits", "diabetes", "iris")
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
+type Source = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
 
 
 def read_source(

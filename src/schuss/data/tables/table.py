@@ -1,16 +1,18 @@
 """A table as it was found (`Sheet`) and as it was understood (`Table`)."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from schuss.data.splits import stretch_of
+
 Problem = Literal["binary", "multiclass", "regression"]
 Kind = Literal["number", "category", "date"]
 Matching = Literal["text", "answers", "numbers"]
-Raw: TypeAlias = pd.Series | pa.Array
+type Raw = pd.Series | pa.Array
 """A DataFrame's column, or a file's trimmed text."""
 
 
@@ -71,6 +73,12 @@ class Division:
     gap: int | None = None  # if they are in an order, and a split takes stretches of it that lie so far apart
     group: str | None = None  # the column whose values Schuss found to be subjects
     notes: tuple[str, ...] = ()
+
+    @property
+    def clusters(self) -> np.ndarray:
+        """A number for each row, which those that depend on each other share."""
+        is_ordered = self.chronological or self.gap is not None
+        return stretch_of(self.blocks, self.blocks.max() + 1) if is_ordered else self.blocks
 
 
 @dataclass(frozen=True)

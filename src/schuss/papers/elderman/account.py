@@ -87,7 +87,57 @@ def document(measurements: Sequence[Measurement]) -> Document:
     newcomers = [
         line.label for each in measurements for line in each.lines if line.scored and line.label not in SELECTED
     ]
-    return Document("Elderman 2019", _INTRODUCTION, [*scores, *sections], files, shown=(*newcomers[:3], *_SHOWN))
+    judged = [each for one in measurements for each in _judgements(one)]
+    headline = f"{sum(judged)} of {len(judged)} results agree with Elderman's thesis."
+    if not judged:
+        headline = "These runs are not those of Elderman's thesis, so they cannot agree or disagree with it."
+    every = [*[_agreement(measurements)] * bool(judged and measurements[1:]), *scores, *sections]
+    return Document("Elderman 2019", headline, _INTRODUCTION, every, files, shown=(*newcomers[:3], *_SHOWN))
+
+
+def _judgements(measurement: Measurement) -> list[bool]:
+    return [each for line in measurement.lines if (each := _agrees(measurement, line)) is not None]
+
+
+def _agreement(measurements: Sequence[Measurement]) -> Section:
+    rows = [
+        (f"{each.key}. {experiment.title}", f"{sum(judged)} of {len(judged)}", tolerance(experiment).words, missed)
+        for each in measurements
+        for experiment, judged in [(EXPERIMENTS[each.key], _judgements(each))]
+        for missed in [", ".join(line.label for line in _missed(each))]
+        if judged
+    ]
+    headers = ("experiment", "agree", "which means", "do not agree")
+    return Section("Agreement with the thesis", [], [Table(headers, rows, prose=headers[2:])])
+
+
+def _missed(measurement: Measurement) -> list[Line]:
+    return [line for line in measurement.lines if _agrees(measurement, line) is False]
+
+
+def _misses(measurement: Measurement) -> str:
+    """How far off each is, and whether the luck of our runs could account for that."""
+    name = tolerance(EXPERIMENTS[measurement.key]).figure
+
+    def miss(line: Line) -> str:
+        own = line.figures[name]
+        if not math.isfinite(own.value):
+            return f"{line.label} has no result here"
+        if name == "steps":
+            return f"{line.label} takes {own.value:,.0f} steps against {own.published:,.0f}"
+        return f"{line.label} reaches {own.value:.1f}% against {own.published:.1f}%"
+
+    missed = _missed(measurement)
+    near = [line.label for line in missed if abs((own := line.figures[name]).value - own.published) < 3 * own.error]
+    text = f"Not in agreement: {'; '.join(map(miss, missed))}."
+    if near:
+        text += f" For {listing(near, len(near))}, that is within three standard errors of our runs, so it may be luck."
+    if len(near) < len(missed):
+        text += (
+            f" {'The other misses' if near else 'Such a miss'} may come from a rule or a set-up that the thesis leaves"
+            " open, and that was inferred."
+        )
+    return text
 
 
 def _csv_row(measurement: Measurement, line: Line) -> dict[str, Any]:
@@ -119,8 +169,10 @@ def _notes(measurement: Measurement) -> list[str]:
     notes = [f"{'The full protocol' if measurement.full else 'NOT THE FULL PROTOCOL'}: {length}."]
     if measurement.bias_correction:
         notes[0] += f' The bias correction is "{measurement.bias_correction}", not the thesis\'s.'
-    if judged := [each for line in lines if (each := _agrees(measurement, line)) is not None]:
+    if judged := _judgements(measurement):
         notes[0] += f" {sum(judged)} of {len(judged)} agree with the thesis: {tolerance(experiment).words}."
+    if not all(judged):
+        notes.append(_misses(measurement))
     if experiment.key == "A":
         notes.append("A run that fails counts with all its steps.")
     elif not experiment.on_images:

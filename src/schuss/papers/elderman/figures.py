@@ -11,7 +11,7 @@ from schuss.papers.elderman import imitation
 from schuss.papers.elderman.illustrations import REDDI_STEPS, START
 from schuss.papers.elderman.statistics import winners
 from schuss.papers.records import Line, Measurement
-from schuss.report.document import Block, Chart, Charts, Map, Maps, Section, Table
+from schuss.report.document import Block, Chart, Charts, Map, Maps, Section, Series, Table
 
 _CURVES = {
     "training_loss": "Training cost",
@@ -28,10 +28,11 @@ def curves(lines: Sequence[Line], on_images: bool) -> list[Block]:
     """Appendices C to F."""
 
     def chart(name: str, title: str, every: int = 1) -> Chart:
-        series = {line.label: (line.epochs[::every], line.curves[name][::every]) for line in lines}
+        series = {line.label: Series(line.epochs[::every], line.curves[name][::every]) for line in lines}
         return Chart(
             title,
             "epochs",
+            title[0].lower() + title[1:],
             series,
             log_x=name not in STATISTICS,
             log_y="accuracy" not in name and name not in STATISTICS[::4],
@@ -79,7 +80,8 @@ def norms(measurement: Measurement) -> Section:
         Chart(
             f"Mean {name}",
             "steps",
-            {line.label: (1 + np.arange(len(line.curves[name])), line.curves[name]) for line in lines},
+            f"mean {name}",
+            {line.label: Series(1 + np.arange(len(line.curves[name])), line.curves[name]) for line in lines},
         )
         for name in lines[0].curves
     ]
@@ -99,7 +101,9 @@ def counterexample(measurement: Measurement) -> Section:
     paths = [(line, line.path[:, 0]) for line in measurement.asides["counterexample"] if line.path is not None]
     # Only every third step is drawn, since x goes back and forth within each three.
     series = {
-        line.label: (np.array(line.epochs)[at], x[at]) for line, x in paths for at in [np.array(line.epochs) % 3 == 0]
+        line.label: Series(np.array(line.epochs)[at], x[at])
+        for line, x in paths
+        for at in [np.array(line.epochs) % 3 == 0]
     }
     note = (
         f"The slope is {REDDI_SLOPE:g} at every third step and −1 otherwise, so x = −1 is best. "
@@ -111,7 +115,7 @@ def counterexample(measurement: Measurement) -> Section:
         [note],
         [
             Table(("optimizer", f"x after {REDDI_STEPS:,} steps"), rows),
-            Charts("", [Chart("x", "steps", series)], own_legend=True),
+            Charts("", [Chart("The position", "steps", "x", series)], own_legend=True),
         ],
     )
 

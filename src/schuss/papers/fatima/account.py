@@ -6,7 +6,7 @@ from typing import Any
 from schuss.papers.columns import Column, cell, csv_row, flat_figures, number, provenance, side_by_side, with_spread
 from schuss.papers.fatima.protocol import ACCURACIES, EPOCHS, NETWORK
 from schuss.papers.records import Line, Measurement
-from schuss.report.document import Bars, Chart, Charts, Document, Section, Table
+from schuss.report.document import Bars, Chart, Charts, Document, Section, Series, Table
 
 _COLUMNS = (
     Column("training_accuracy", "training %", ".2f"),
@@ -57,7 +57,32 @@ def document(measurements: Sequence[Measurement]) -> Document:
         for line in lines
     ]
     sections = (_one_run(measurement), _many_seeds(measurement))
-    return Document(f"Fatima 2020 on {measurement.key}", (_INFERRED, _PRIVATE), sections, {"fatima.csv": rows})
+    title = f"Fatima 2020 on {measurement.key}"
+    return Document(title, _headline(measurement), (_INFERRED, _PRIVATE), sections, {"fatima.csv": rows})
+
+
+def _headline(measurement: Measurement) -> str:
+    lines = measurement.lines
+    if not _is_hers(measurement):
+        best = max(lines, key=lambda line: line.figures["validation_accuracy"].value)
+        return f"Fatima's paper does not have this table; under her protocol, {best.label} validates best on it."
+    if not measurement.full:
+        return "These runs are shorter than Fatima's, so they cannot agree or disagree with her paper."
+    return f"{sum(map(_agrees, lines))} of {len(lines)} results agree with Fatima's paper."
+
+
+def _misses(measurement: Measurement) -> str:
+    """With what the other seeds say about each."""
+    found = []
+    for line, seeds in zip(measurement.lines, measurement.asides[NETWORK.init], strict=True):
+        if not _agrees(line):
+            name = max(ACCURACIES, key=lambda name: abs(line.figures[name].value - line.figures[name].published))
+            own, many = line.figures[name], seeds.figures[name]
+            found.append(
+                f"{line.label} has a {name.replace('_', ' ')} of {own.value:.1f}% against her {own.published:.1f}%, "
+                f"and {with_spread(many.value, many.spread, '.1f')} over the seeds below"
+            )
+    return f" {'; '.join(found)}. Her figures are of one run each, so a seed's luck may explain a miss." * bool(found)
 
 
 def _one_run(measurement: Measurement) -> Section:
@@ -66,9 +91,8 @@ def _one_run(measurement: Measurement) -> Section:
     if not measurement.full:
         notes.insert(0, f"NOT THE FULL PROTOCOL: {measurement.epochs:,} epochs in place of {EPOCHS:,}.")
     if judged:
-        notes.insert(
-            0, f"{sum(map(_agrees, lines))} of {len(lines)} are within three points of the paper on both accuracies."
-        )
+        count = f"{sum(map(_agrees, lines))} of {len(lines)}"
+        notes.insert(0, f"{count} are within three points of the paper on both accuracies.{_misses(measurement)}")
     headers = [header for column in _COLUMNS[:2] for header in (column.header, "paper")[: 1 + hers]]
     rows = [
         (
@@ -84,7 +108,8 @@ def _one_run(measurement: Measurement) -> Section:
         Chart(
             line.label,
             "epochs",
-            {name: (line.epochs, line.curves[each]) for name, each in zip(names, ACCURACIES, strict=True)},
+            "accuracy, %",
+            {name: Series(line.epochs, line.curves[each]) for name, each in zip(names, ACCURACIES, strict=True)},
             window=_WINDOW,
         )
         for line in lines
@@ -118,7 +143,8 @@ def _many_seeds(measurement: Measurement) -> Section:
         Chart(
             f"{column.header.capitalize()}, from {words}",
             "epochs",
-            {line.label: (line.epochs, line.curves[column.figure]) for line in measurement.asides[init]},
+            "accuracy, %",
+            {line.label: Series(line.epochs, line.curves[column.figure]) for line in measurement.asides[init]},
             window=_WINDOW,
         )
         for column in _COLUMNS[:2]
@@ -126,7 +152,8 @@ def _many_seeds(measurement: Measurement) -> Section:
     ]
     note = (
         "Means ± standard deviations, from her weights within ±0.05 and from Glorot's. "
-        "Stuck counts the runs whose best checkpoint gives every validation row the same class."
+        "Stuck counts the runs whose best checkpoint gives every validation row the same class, "
+        "at about the loss of a constant."
     )
     blocks = (Table(("optimizer", *headers), rows), Charts("Mean accuracy", charts, own_legend=True))
     return Section(f"Seeds: {measurement.runs}, from each of two initialisations", [note], blocks)
