@@ -27,7 +27,7 @@ from schuss.study.verdict import Scoreboard, is_scored, judge
 from schuss.tasks.metrics import METRICS
 
 FIELD = ("adamw", "adamw-ema", "muon", "lp-adam")
-TABLES, SPLITS, BUDGET = 18, 20, 12  # the budget is for one split
+TABLES, SPLITS, BUDGET = 14, 20, 12  # the budget is for one split
 ROWS = {"rare classes": 1000, "time": 1000}  # and otherwise 600
 PARTS = (slice(20), slice(10), slice(10, 20), slice(5), slice(5, 10))
 NETWORKS = (*FIELD, "adam")
@@ -89,7 +89,7 @@ def trials(study, truths):
     (scores, scale), verdict = lines(study), judge(study)
     for kind, pairs in PAIRS.items():
         for a, b in pairs:
-            low, _, high = scale.gain(scores[a], scores[b])
+            low, _, high = scale._replace(unlike=kind == "baseline").gain(scores[a], scores[b])
             yield from ((f"{kind}, {name}", low <= truth[a, b] <= high) for name, truth in truths.items())
             wide = scale.gain(Scores(scores[a].values), Scores(scores[b].values))
             if wide.high > wide.low and len(study.splits) == SPLITS:

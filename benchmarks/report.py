@@ -54,14 +54,19 @@ def opening(targets, result):
         def opened(path):
             page = browser.new_page()
             page.goto(path.as_uri())
-            return page.evaluate(_TIMES) | ({} if path == empty else {"click": page.evaluate(_CLICK)})
+            times = page.evaluate(_TIMES)
+            if path != empty:
+                page.locator(".charts").first.scroll_into_view_if_needed()
+                page.locator(".xtick").first.wait_for()
+                times["click"] = page.evaluate(_CLICK)
+            return times
 
         visits = [(opened(result.folder / "report.html"), opened(empty)) for _ in range(3)]
     times = {name: min(ours[name] for ours, _ in visits) for name in visits[0][0]}
     targets.at_most("the answer is on the screen after", times["painted"], 0.5, " s")
     floor = min(theirs["loaded"] for _, theirs in visits)
     targets.at_most(
-        f"all charts are drawn after {times['loaded']:.2f} s, of loading Plotly alone", times["loaded"] / floor, 3
+        f"the page has loaded after {times['loaded']:.2f} s, of loading Plotly alone", times["loaded"] / floor, 3
     )
     targets.at_most("a check box answers after", times["click"], 0.2, " s")
 

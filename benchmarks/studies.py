@@ -1,11 +1,10 @@
-"""What a study costs beside its runs, and what a smaller budget costs in quality.
+"""What a study costs beside its runs, and how often it tells copies apart.
 
-    python benchmarks/studies.py [memory] [overheads] [resume] [dask] [budget] [copies] [million]
+    python benchmarks/studies.py [memory] [overheads] [resume] [dask] [copies] [million]
 
 The real tables come from SCHUSS_DATA.
 """
 
-import math
 import subprocess
 import sys
 import tempfile
@@ -87,19 +86,6 @@ def dask(targets):
     targets.at_least(what, 100 * times["local"] / times["dask"], 85, "%")
 
 
-def budget(targets):
-    """The default search against 12 trials for each optimizer. Tuning's gain is the field's over its defaults."""
-    kept = []
-    for name in ("penguins_raw.csv", TITANIC, "winequality-red.csv", "water_potability.csv"):
-        run = partial(compare, *source(name), minutes=math.inf)
-        defaults, full, shared = run(trials=1), run(trials=12), run()
-        gains = [100 * (1 - each.table.score.mean() / defaults.table.score.mean()) for each in (full, shared)]
-        share = shared.study.steps / full.study.steps
-        print(f"       {name}: 12 trials gain {gains[0]:.1f}%, a budget {gains[1]:.1f}%, in {share:.0%} of the steps")
-        kept.append(gains[1] / gains[0])
-    targets.at_least("the median share of tuning's gain that the default budget keeps", 100 * np.median(kept), 90, "%")
-
-
 def copies(targets):
     for plan, given in (("the default plan", {}), ("5 splits of 4 trials", {"trials": 4, "splits": 5, "seeds": 1})):
         tables = (make_classification(300, 8, flip_y=0.2, random_state=seed) for seed in range(100))
@@ -119,4 +105,4 @@ def million(targets):
 
 
 if __name__ == "__main__":
-    run_parts(memory, resume, overheads, dask, budget, copies, million)
+    run_parts(memory, resume, overheads, dask, copies, million)

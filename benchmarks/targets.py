@@ -106,7 +106,7 @@ class Targets:
 def run_parts(*parts):
     """Call those functions that the command line names, or all, with one `Targets`, and exit."""
     named, targets = {part.__name__: part for part in parts}, Targets()
-    for name in sys.argv[1:] or named:
+    for name in [word for word in sys.argv[1:] if word != "--stored"] or named:
         if name not in named:
             raise SystemExit(f'no part "{name}"; choose from {", ".join(named)}')
         with suppress(Skipped):

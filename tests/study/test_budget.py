@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import schuss
 from schuss.engines.training import Training
-from schuss.study.budget import Options, Plan, budget_for, expected_seconds, plan_for, timed_seconds
+from schuss.study.budget import Options, Plan, budget_for, expected_seconds, expected_steps, plan_for, timed_seconds
 from schuss.tasks.dense import DenseWorkload
 from schuss.tasks.info import Cost
 
@@ -31,7 +31,8 @@ def runs(monkeypatch):
 
 
 def test_a_small_table_gets_the_full_protocol():
-    assert plan_for(Options(), table(535), False) == Plan(None, 10, 3, budget=400)
+    assert plan_for(Options(), table(535), False) == Plan(None, 20, 1, budget=800)
+    assert plan_for(Options(splits=1), table(535), False) == Plan(None, 1, 4, budget=40)
 
 
 @pytest.mark.parametrize(("rows", "minutes"), [(60_000, 5), (600_000, 10), (6_000_000, 10)])
@@ -44,8 +45,10 @@ def test_larger_tables_fit_their_time(rows, minutes):
 @given(COSTS)
 def test_a_network_s_splits_are_cut_last_and_never_below_five(cost):
     plan = plan_for(Options(), cost, False)
-    assert plan.splits == 10 or (plan.splits >= 5 and plan.seeds == 1)
-    whole = Plan(None, 10, 3, training=Training(batch_size=cost.batch_size), budget=400)
+    splits = 20 if cost.training_rows < 1500 else 10
+    assert 5 <= plan.splits <= splits
+    assert plan.splits == splits or expected_steps(plan.training, cost) <= max(1000, 5 * -(-cost.training_rows // 8))
+    whole = Plan(None, splits, 1, training=Training(batch_size=cost.batch_size), budget=40 * splits)
     assert plan_for(Options(minutes=math.inf), cost, False) == whole
 
 

@@ -98,7 +98,7 @@ def test_an_optimizer_that_raises_scores_the_constant():
     workload = workload_for("iris")
     [outcome] = workload.train([run_of(ThirdParty(torch.optim.Adam, eps=-1.0))])
     assert "Invalid epsilon" in outcome.error
-    assert (outcome.diverged, outcome.test_score) == (True, workload.baselines(2)["constant"])
+    assert (outcome.diverged, outcome.score) == (True, workload.baselines(2)["constant"])
 
 
 def test_a_third_party_is_known_by_its_code_and_arguments():

@@ -127,7 +127,7 @@ def test_every_model_has_the_thesis_s_size_and_runs(publisher, name):
     assert (workload.cost.weights, workload.cost.compiled) == (WEIGHTS[name], "cnn" not in name)
     assert (workload.cost.training_rows, workload.info.fixed_test) == (40, True)
     assert (outcome.steps, outcome.diverged) == (6 if name.endswith(("bn", "cnn")) else 8, False)
-    assert workload.baselines(0) == {"constant": pytest.approx(np.log(10))}
+    assert workload.baselines(0)["constant"].value == pytest.approx(np.log(10))
 
 
 def test_both_engines_see_the_same_pixels(publisher):

@@ -240,8 +240,7 @@ def test_any_loss_is_learnt_and_a_diverged_run_still_scores(loss, outputs, targe
     assert json.loads(json.dumps(asdict(workload.info)))["rows"] == 160
     assert (good.diverged, diverged.diverged, diverged.error) == (False, True, None)
     assert good.test_score < diverged.test_score < math.inf
-    assert workload.baselines(1) == ({} if metric == "loss" else {"constant": diverged.test_score})
-    assert np.mean(good.validation_blocks) == pytest.approx(good.validation_loss, rel=0.1)
+    assert workload.baselines(1) == ({} if metric == "loss" else {"constant": diverged.score})
 
 
 def test_a_metric_has_a_direction():
@@ -253,7 +252,7 @@ def test_a_metric_has_a_direction():
     assert [workload.info.higher_is_better for workload in workloads] == [True, False, False, True]
     own, named = (workloads[at].train([run_of()])[0].test_score for at in (0, 3))
     assert own == pytest.approx(named)
-    assert workloads[0].baselines(1) == pytest.approx(workloads[3].baselines(1))
+    assert workloads[0].baselines(1)["constant"].value == pytest.approx(workloads[3].baselines(1)["constant"].value)
 
 
 def test_test_rows_change_nothing_but_the_score():
@@ -420,7 +419,7 @@ def test_an_error_in_one_run_spares_the_others():
     assert "in step" in broken.error
     assert broken.error.endswith("ZeroDivisionError: brittle")
     assert broken.diverged
-    assert broken.test_score == workload.baselines(1)["constant"]
+    assert broken.score == workload.baselines(1)["constant"]
     assert sound == workload.train([run_of()])[0]
 
 

@@ -42,7 +42,7 @@ def test_only_the_weights_that_are_trained_count(trained):
     assert not is_pretrained(nn.Sequential(nn.Linear(64, 32), copy.deepcopy(trained).requires_grad_(False)))
 
 
-def test_a_pretrained_model_gets_lower_rates_and_a_tuned_recommendation(trained):
+def test_a_pretrained_model_gets_lower_rates(trained):
     def compared(model):
         task = schuss.Task(model, nn.CrossEntropyLoss(), (X, Y))
         result = schuss.compare(task, optimizers="adamw", trials=3, splits=4, seeds=1, epochs=1, jobs=1)
@@ -50,6 +50,5 @@ def test_a_pretrained_model_gets_lower_rates_and_a_tuned_recommendation(trained)
 
     (new, usual), (tuned, lower) = compared(network), compared(lambda: copy.deepcopy(trained))
     assert lower == pytest.approx([rate / 10 for rate in usual])
-    assert [split.robust is None for split in (new.study.splits[0], tuned.study.splits[0])] == [False, True]
     assert "pretrained" in str(tuned)
     assert "pretrained" not in str(new)

@@ -73,9 +73,7 @@ def _data(study: Study) -> dict[str, Any]:
     options = dict({"target": study.info.target} if study.source is None else study.source)
     source = _literal(options.pop("source")) if "source" in options else "table"
     if "bins" not in (study.info.network or {}):  # before format 4, the defaults were these
-        from schuss.data.tables.targets import FEW_VALUES  # here, since it brings pandas to `schuss report`
-
-        options |= {"problem": "multiclass"} if len(study.info.classes) > FEW_VALUES else {}
+        options |= {"problem": "multiclass"} if study.info.problem == "multiclass" else {}
         options |= {} if {"group", "time"} & options.keys() else {"split_by": "random"}
     options |= {} if study.info.is_coded else {"bins": 0}
     options |= {"seed": study.plan.seed} if study.plan.seed else {}

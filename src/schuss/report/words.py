@@ -26,9 +26,9 @@ def percent(gain: float) -> str:
 
 def share(size: float) -> str:
     """A loss can be lower by less than 100% only, so that is never reached by rounding."""
-    return (
-        "99.9%" if 0.999 < size < 1 else f"{size:.1%}" if size < 10 else f"{size:,.0%}" if size < 1e4 else "over 10⁶%"
-    )
+    if size < 10:
+        return "99.9%" if 0.999 < size < 1 else f"{size:.1%}"
+    return f"{size:,.0%}" if size < 1e4 else "over 10⁶%"
 
 
 def percent_range(gain: Interval) -> str:

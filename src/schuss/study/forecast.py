@@ -17,6 +17,8 @@ from schuss.tasks.info import Cost
 from schuss.tasks.protocol import Comparable, Pilot
 from schuss.tasks.runs import Run
 
+_WORTH_TIMING = 5  # seconds of a dense network's study, as judged from sizes
+
 
 @dataclass(frozen=True)
 class Forecast:
@@ -56,7 +58,8 @@ def forecast_for(
     minutes = options.minutes if plan.budget and options.minutes != math.inf else None
     entries, widths = (*searched(field, plan), REFERENCE), {}
     runs = [Run(each.rule, (), 0, 0, final, plan.training, plan.size) for each in entries for final in (False, True)]
-    count = min(2, executor.workers) if workload.uses_pytorch else int(bool(minutes))
+    is_timed = minutes or expected_seconds(plan, workload.cost, len(field), 1) > _WORTH_TIMING
+    count = min(2, executor.workers) if workload.uses_pytorch else int(bool(is_timed))
     pilots = list(executor.finish([Job("pilot", 0, tuple(runs))] * count))
     if pilots:
         pilot: Pilot = pilots[0].value

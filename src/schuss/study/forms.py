@@ -14,19 +14,20 @@ from schuss.tasks.runs import Outcome, Run
 from schuss.tasks.seeds import derive_seed
 
 OPTIMIZER = find("adamw-ema")
-_SPLITS = 3  # whatever the plan's number, so that a folder keeps its form
+_FEWEST_SPLITS, _MOST_SPLITS, _ROWS = 3, 12, 18_000  # whatever the plan's number, so that a folder keeps its form
 _MARGIN = 0.02  # by which a larger form's loss must be lower, since it also takes twice as long
 _STRONGEST_DECAY = 2.0
 
 
 def chosen_form(workload: Comparable, plan: Plan, train: Callable[[list[Run]], list[Outcome]]) -> float | None:
     """The first of the workload's forms that the next does not clearly beat, unless the plain network beats it."""
+    splits = min(max(_ROWS // workload.cost.training_rows, _FEWEST_SPLITS), _MOST_SPLITS)
 
     def loss(size: float | None) -> float:
         point = _settings(workload.forms[size], workload.pace(plan.training))
         runs = [
             Run(OPTIMIZER, point, split, derive_seed(plan.seed, "form", split), False, plan.training, size)
-            for split in range(_SPLITS)
+            for split in range(splits)
         ]
         return fmean(math.inf if each.diverged else each.validation_loss for each in train(runs))
 

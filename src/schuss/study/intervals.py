@@ -13,7 +13,7 @@ ERROR_RATE = 0.05
 Repeats = Literal["seeds", "splits", "periods"]
 
 # What repeats have in common, as a share of their variance.
-_SHARED_TRAINING = {"seeds": 0.0, "splits": 0.04, "periods": 0.5}  # chosen with benchmarks/intervals.py
+_SHARED_TRAINING = {"seeds": 0.0, "splits": 0.04, "periods": 0.1}  # chosen with benchmarks/intervals.py
 _SHARED_ROWS = {"seeds": 0.0, "splits": 20 / 60, "periods": 1.0}  # for splits, after Nadeau and Bengio (2003)
 
 
@@ -46,6 +46,8 @@ class Scale(NamedTuple):
     higher_is_better: bool = False
     highest: float = np.inf
     """The best score that there is, if higher is better."""
+    unlike: bool = False
+    """Whether the models are of different kinds. The luck of the rows then tells in training as much as in testing."""
 
     def is_ratio(self, scores: Scores) -> bool:
         return not self.higher_is_better and scores.values.min() > 0
@@ -92,5 +94,5 @@ class Scale(NamedTuple):
         else:
             parts = scores.influence - rival.influence
             between = (np.square(parts.sum(axis=0)).sum() - np.square(parts).sum()) / (count * (count - 1))
-            shared = spread * _SHARED_TRAINING[self.repeats] + max(between, 0)
+            shared = spread * _SHARED_TRAINING[self.repeats] + max(between, 0) * (2 if self.unlike else 1)
         return float(stdtrit(count - 1, 1 - ERROR_RATE / 2 / max(comparisons, 1)) * np.sqrt(spread / count + shared))

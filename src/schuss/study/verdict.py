@@ -141,6 +141,7 @@ def judge(study: Study) -> Verdict:
     adamw = board.of([split.adamw for split in splits if split.adamw]) if splits[0].adamw else None
     plain = board.of([split.plain for split in splits if split.plain]) if splits[0].plain else None
     baselines = {name: board.baseline(name) for name in splits[0].baselines}
+    across = board.scale._replace(unlike=True).gain
     margins = [behind[at] for at in order[1:]] or [ranking[order[0]].gain]
     return Verdict(
         tuple(ranking.values()),
@@ -150,10 +151,10 @@ def judge(study: Study) -> Verdict:
         mean(reference),
         None if adamw is None else mean(adamw),
         None if plain is None else mean(plain),
-        None if plain is None else gain(reference, plain),
+        None if plain is None else across(reference, plain),
         {name: mean(each) for name, each in baselines.items()},
-        {name: gain(each, reference, len(baselines)) for name, each in baselines.items()},
-        {name: gain(each, best, len(baselines)) for name, each in baselines.items()},
+        {name: across(each, reference, len(baselines)) for name, each in baselines.items()},
+        {name: across(each, best, len(baselines)) for name, each in baselines.items()},
         median(_half_width(each, board.scale.is_ratio(best)) for each in margins),
         abs(min(each.estimate for each in behind.values())),
         best.influence is not None or not is_held_out,

@@ -16,7 +16,7 @@ from schuss.data.tables.table import Column, Problem, Sheet
 from schuss.errors import InputError
 
 PROBLEMS = ("binary", "multiclass", "regression")
-FEW_VALUES = 10
+_FEW_VALUES = 10
 RARE = 3  # a class with fewer rows cannot be in all three parts of a split
 
 
@@ -62,10 +62,10 @@ def pose(
         raise InputError(f'{where} is "{only}" in every row, so there is nothing to predict; check --target')
     if column.kind == "number":
         whole = bool((values == np.round(values)).all())
-        few = len(counts) == 2 or (whole and len(counts) <= min(FEW_VALUES, len(values) / 5))
+        few = len(counts) == 2 or (whole and len(counts) <= min(_FEW_VALUES, len(values) / 5))
         if whole and has_classes is not None:
             few = has_classes
-        elif asked is None and whole and 2 < len(counts) <= 10 * FEW_VALUES:
+        elif asked is None and whole and 2 < len(counts) <= 10 * _FEW_VALUES:
             taken, other = ("classes", "regression") if few else ("amounts", "multiclass")
             notes.append(
                 f"The target's {len(counts)} different whole numbers are taken as {taken}; "
