@@ -39,7 +39,7 @@ def command(monkeypatch, capsys, tmp_path):
 def test_prints_the_ranking_the_baselines_and_the_code(command):
     status, output, errors = command("compare", "train.csv", "--target", "Survived", *QUICK)
     assert status == 0
-    for words in ("90 rows", "95% interval", "schedule-free", "gradient boosting", "optimizer = schuss.optim."):
+    for words in ("90 rows", "95% interval", "schedule-free", "boosting", "optimizer = schuss.optim."):
         assert words in output
     assert "category: [red]Sex\\x1b[2J" in output
     assert [line.split()[0] for line in errors.splitlines()] == ["Plan:", "Expected", "Folder:", "Report:", "Finished"]

@@ -82,7 +82,7 @@ def test_the_page_draws_every_chart_offline_and_fits_the_window(visit, source, o
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
     assert page.locator(".ytitle").count() == charts - 3  # in the others, the rows are named
 
-    lines = drawn(page.locator(".charts figure").first).locator(".js-line")
+    lines = drawn(page.locator(".charts figure").first).locator(".js-line[style*='stroke-width: 2']")
     before = lines.count()
     page.locator("fieldset input:checked").first.click()
     assert lines.count() == before - 1

@@ -37,8 +37,8 @@ def test_a_small_table_gets_the_full_protocol():
 
 @pytest.mark.parametrize(("rows", "minutes"), [(60_000, 5), (600_000, 10), (6_000_000, 10)])
 def test_larger_tables_fit_their_time(rows, minutes):
-    plan = plan_for(Options(), table(rows), False)
-    assert 20 * minutes < expected_seconds(plan, table(rows), 8, 2) <= 60 * minutes
+    cost = replace(table(rows), weights=30_000, flops_per_row=150_000)
+    assert 20 * minutes < expected_seconds(plan_for(Options(), cost, False), cost, 8, 2) <= 60 * minutes
 
 
 @settings(derandomize=True, database=None, max_examples=30)

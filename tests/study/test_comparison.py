@@ -11,10 +11,12 @@ from sklearn.datasets import load_diabetes, make_classification
 
 import schuss
 from schuss.data.tables import draw_split, load_table
+from schuss.engines.training import COLUMNS
 from schuss.rules.catalogue import find
 from schuss.study.field import default_field
 from schuss.tasks.dense import DenseWorkload
 from schuss.tasks.loading import workload_for
+from schuss.tasks.outcomes import optimism
 from schuss.tasks.runs import Run
 
 QUICK = {"trials": 4, "splits": 3, "seeds": 2, "epochs": 10, "hidden": (8,)}
@@ -148,6 +150,21 @@ def test_regression_scores_are_in_the_target_s_units():
 def test_validation_rows_without_a_mistake_do_not_select_an_overconfident_model(seed):
     found = schuss.compare("wine", optimizers="adagrad,rmsprop,adam", hidden=16, seed=seed).to_dict()
     assert max(line["score"] for line in [*found["ranking"], found["recommendation"]]) < 2 * found["reference"]["score"]
+
+
+def test_the_starting_decay_does_not_wipe_out_a_tiny_table_s_network():
+    result = schuss.compare("iris", optimizers="adamw,normuon", hidden=(64, 64), budget=8, splits=4)
+    assert result.table.score.max() < 0.25  # guessing gives ln 3
+
+
+def test_a_run_is_not_judged_by_one_lucky_validation():
+    def history(losses):
+        return np.tile(np.transpose([losses]), COLUMNS)
+
+    steady, lucky = history([0.9, 0.5, 0.5, 0.49, 0.5, 0.5, 0.6]), history([0.9, 0.6, 0.55, 0.45, 0.6, 0.55, 0.6])
+    assert (0.49 + optimism(steady, 100), 0.45 + optimism(lucky, 100)) == pytest.approx((0.498, 0.55))
+    assert optimism(lucky, 60_000) == pytest.approx(0.001)
+    assert optimism(history([0.9, 0.5, 0.1]), 100) == 0
 
 
 def test_every_optimizer_trains():

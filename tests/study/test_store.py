@@ -157,7 +157,7 @@ def test_another_study_s_folder_is_left_as_it_is(tmp_path, change, words):
         ("study.sqlite", "CREATE TABLE mine (x)", "not written by Schuss"),
         (
             "study.sqlite",
-            "CREATE TABLE t (x); PRAGMA application_id = 0x53636873; PRAGMA user_version = 5",
+            "CREATE TABLE t (x); PRAGMA application_id = 0x53636873; PRAGMA user_version = 6",
             "newer Schuss",
         ),
     ],

@@ -72,7 +72,7 @@ def test_a_function_is_tuned_at_small_sizes_carried_and_checked(tmp_path, monkey
     result = schuss.load("study")
     assert result.optimizer(mlp()).param_groups[0]["peak_lr"] == choice["params"]["lr"]
     assert "from size 64 to 256, where the model is 4 times as wide" in " ".join(repr(result).split())
-    assert "dropped by the search" in result.report().read_text()
+    assert ">dropped</td>" in result.report().read_text()
 
     checked, _, runs = command(*shlex.split(said.partition("To check it: schuss ")[2].splitlines()[0]))
     assert [run for run in runs if run[0] != "Adam"] == [("SOAP", 256, 100)] * 3
@@ -86,7 +86,7 @@ def test_a_task_s_model_is_built_at_each_size_and_its_schedule_stretched():
     result = schuss.compare(
         task, optimizers=[entry], steps=20, budget=9, sizes=[4, 8], for_size=16, for_steps=160, seeds=2
     )
-    tuned, carried = result.verdict.ranking[0].params, result.verdict.recommendation.params
+    tuned, carried = result.verdict.ranking[0].tuned_params, result.verdict.recommendation.params
     assert result.study.info.model == "a Sequential with 121 trained weights"
     assert (tuned["schedule"].steps, carried["schedule"].steps, carried["lr"] < tuned["lr"] / 2) == (20, 160, True)
     assert (carried["betas"], carried["clip"], carried["cautious"]) == ((0.8, 0.95), None, True)

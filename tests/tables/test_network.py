@@ -15,7 +15,7 @@ from schuss.engines import compiled
 from schuss.engines.networks import Dense
 from schuss.engines.training import Training
 from schuss.rules.catalogue import find
-from schuss.study import comparison
+from schuss.study import forms
 from schuss.tasks.loading import workload_for
 
 QUICK = {"optimizers": "adamw-ema", "trials": 1, "splits": 2, "seeds": 2, "jobs": 1}
@@ -73,7 +73,7 @@ def test_the_result_tells_the_networks_gain_from_the_optimizers(steps):
     gain = found["plain_network"]["gain_of_network"][1]
     assert gain == pytest.approx(1 - result.verdict.reference / plain.verdict.reference)
     assert gain > 0.3
-    assert f"{gain:+.1%} from the network" in found["recommendation"]["why"]
+    assert f"under default Adam, gains {gain:+.1%}" in found["recommendation"]["why"]
     assert "bins=0" in plain.code["PyTorch"]
 
 
@@ -88,7 +88,7 @@ def test_a_few_rows_on_a_plane_keep_the_plain_network():
     ("size", "framework"), [(32, "PyTorch"), (128, "PyTorch"), pytest.param(128, "Keras", marks=pytest.mark.slow)]
 )
 def test_the_script_repeats_the_form_and_its_score(steps, size, framework, monkeypatch, capsys):
-    monkeypatch.setattr(comparison, "chosen_form", lambda *_: size)
+    monkeypatch.setattr(forms, "chosen_form", lambda *_: size)
     result = schuss.compare(steps, "y", **QUICK | {"seeds": 3, "epochs": 40})
     exec(result.code[framework], names := {"__name__": "__main__", "table": steps})
     scores = [outcome.test_score for outcome in result.study.splits[0].tuned[0].outcomes]

@@ -75,7 +75,9 @@ def test_no_skill_is_found_in_a_random_walk():
     def skill(way):
         workload = workload_for(schuss.Task(model, nn.MSELoss(), (x / x.std(), y)), split_by=way)
         runs = [Run(find("adam"), (("lr", 0.005),), split, 0, True, Training(25)) for split in range(3)]
-        scores = [(workload.train([run])[0].test_score, workload.baselines(run.split)["constant"].value) for run in runs]
+        scores = [
+            (workload.train([run])[0].test_score, workload.baselines(run.split)["constant"].value) for run in runs
+        ]
         return 1 - np.divide(*np.sum(scores, 0)), workload.info.notes
 
     (leaked, no_notes), (honest, [note]) = skill("random"), skill(None)

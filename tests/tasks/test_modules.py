@@ -258,7 +258,7 @@ def test_a_metric_has_a_direction():
 def test_test_rows_change_nothing_but_the_score():
     one, other = (outcome_of(classifier(test=(X[:40] * factor, Y[:40]))) for factor in (1, -1))
     assert one.test_score < other.test_score
-    assert one == replace(other, test_score=one.test_score)
+    assert one == replace(other, test_score=one.test_score, test_influence=one.test_influence)
 
 
 def test_a_constant_prediction_is_noticed():

@@ -103,7 +103,9 @@ def width_exponent(optimizer: str, key: str) -> float:
 
 def fewer_rows(optimizer: str, info: TaskInfo) -> float:
     """What a small table adds to the centre of a rate, in factors of 10. On few rows, slow runs generalise better."""
-    return 0.3 * math.log10(min(info.rows / 15_000, 1)) if info.network and optimizer not in _SCALE_FREE else 0.0
+    is_wide = info.network and max(info.network["hidden"], default=0) >= 32
+    is_lowered = is_wide and optimizer not in (*_SCALE_FREE, "adagrad")  # the others are slow enough as they are
+    return 0.3 * math.log10(min(max(info.rows, 300) / 15_000, 1)) if is_lowered else 0.0
 
 
 def caution_for(info: TaskInfo) -> float:

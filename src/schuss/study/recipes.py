@@ -19,6 +19,7 @@ from schuss.tasks.runs import SCHEDULE_SPACE
 
 _TIMESCALES, _CLIPS = Range(0.03, 100.0), Range(0.03, 100.0)
 _FINE_TUNING = 0.1
+_FEWEST_DECAYED = 840  # steps: a decay that acted within the few of a tiny table would outrun its learning
 _AROUND = 1.0  # factors of 10: a rate's range reaches so far from its start, and the search so far beyond the range
 
 
@@ -65,6 +66,8 @@ def recipes_for(entry: Entry, info: TaskInfo, steps: int, is_fixed: bool, prior:
     With one trial the space is empty, so that the defaults run.
     """
     candidate, given = entry.described(), dict(entry.given)
+    if info.network and not is_fixed:
+        steps = max(steps, _FEWEST_DECAYED)
     if info.clip and "clip" not in entry.modifiers:
         raise InputError(f"{entry.label} has a setting clip of its own, so it cannot take the task's; leave one out")
     if info.clip and "clip" in given:

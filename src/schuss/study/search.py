@@ -28,6 +28,7 @@ _MOVE, _MOVED = 0.12, 0.4  # a move's size as a share of the range, and the chan
 _STRIDE = 0.3  # between rates, in factors of 10
 _MOST_MODELLED = 256  # trials
 _HOPE = 2.0  # standard deviations
+_LUCK = 3.0  # times the caution: by what share a trial may be behind through luck alone
 
 Key = TypeVar("Key")
 
@@ -103,13 +104,16 @@ class Search:
         """Among the quarter of its longest trials that did best, the one of which the model expects most.
 
         One trial may have been lucky, and the model also knows those around it. On few validation rows, a whole region
-        of settings may have been lucky. So a cautious search takes any of those trials, and leans on the prior.
+        of settings may have been lucky. So a cautious search also admits trials that are nearly as good, and leans on
+        the prior.
         """
         own = [at for at, each in enumerate(self.tried) if each.place == place]
         own.sort(key=lambda at: (self.results[at].diverged, self.tried[at].is_short, self.results[at].validation_loss))
         alike = [self.tried[at] for at in own if self.tried[at].is_short == self.tried[own[0]].is_short]
         sound = sum(not self.results[at].diverged for at in own[: len(alike)])
-        leading = alike[: max(1, sound if self.caution else sound // 4)]
+        losses = np.array([self.results[at].validation_loss for at in own[:sound]])
+        near = np.sum(losses <= losses[:1] * (1 + _LUCK * self.caution)) if self.caution else 0
+        leading = alike[: max(1, sound // 4, int(near))]
         if len(leading) > 1:
             rows = self.layout.rows(leading)
             excess = self.response.gap * np.exp(self.response.mean(rows))
@@ -171,8 +175,8 @@ class Search:
         chosen = self._bracketing(leader, is_short, True)
         for place in (at for at in self.rivals if at != leader and not self.field[at].is_learnt):
             chosen += self._bracketing(place, is_short, False)
-        again = self._screened_again(bests, chosen) if self.screens else []
-        seen = {(each.place, self.point(each)) for each in (*self.tried, *chosen) if each.is_short == is_short}
+        again = self._screened_again(bests, chosen) if self.screens or self.caution else []
+        seen = {(each.place, self.point(each)) for each in (*self.tried, *chosen, *again) if each.is_short == is_short}
         if self.baseline is not None and not is_short:
             full = [each.place for each in (*self.tried, *chosen) if not each.is_short]
             owed = int(_BASELINE_SHARE * (len(full) - len(chosen) + size) + 0.5) - full.count(self.baseline)
@@ -181,17 +185,22 @@ class Search:
             chosen += own + self._choose(
                 [self.baseline], owed - len(own), bests, standings[self.baseline], False, seen, draws
             )
-        size -= len(chosen) + len(again) * is_short
+        size -= len(chosen) + sum(each.is_short == is_short for each in again)
         return again + chosen + self._choose(self.rivals, size, bests, standings[leader], is_short, seen, draws)
 
     def _screened_again(self, bests: np.ndarray, chosen: Sequence[Proposal]) -> list[Proposal]:
-        """Where the task wants other rates than were expected, a candidate that never had them gets a short run."""
+        """Where the task wants other rates than were expected, a candidate that never had them gets a run.
+
+        It is a short one if the search screens.
+        """
         found = []
         for place, (recipes, row) in enumerate(zip(self.field, self.response.centre(bests), strict=True)):
             if recipes.is_learnt and "lr" in recipes.keys:
                 offsets, at = recipes.within_bounds(self.layout.proposal(row).offsets), recipes.keys.index("lr")
                 own = (each.offsets[at] for each in (*self.tried, *chosen) if each.place == place)
-                found += [Proposal(place, offsets, True)] * all(abs(rate - offsets[at]) > _STRIDE for rate in own)
+                found += [Proposal(place, offsets, self.screens)] * all(
+                    abs(rate - offsets[at]) > _STRIDE for rate in own
+                )
         return found
 
     def _bracketing(self, place: int, is_short: bool, at_this_length: bool) -> list[Proposal]:
