@@ -6,7 +6,7 @@ The studies are kept in FOLDER, so the benchmark resumes, and several processes 
 sources, or with `--chosen-on` on those that the constants were chosen on.
 
 There are two truths: the gain that a table's models have on the source's other rows, and the mean of that over all the
-tables. Each study has 20 splits, and is also judged by its halves and its first quarters.
+tables. Each study has 20 splits, and is also judged by 21 random draws of 15, 10 and 5 of them.
 """
 
 import pickle
@@ -29,7 +29,7 @@ from schuss.tasks.metrics import METRICS
 FIELD = ("adamw", "adamw-ema", "muon", "lp-adam")
 TABLES, SPLITS, BUDGET = 14, 20, 12  # the budget is for one split
 ROWS = {"rare classes": 1000, "time": 1000}  # and otherwise 600
-PARTS = (slice(20), slice(10), slice(10, 20), slice(5), slice(5, 10))
+SIZES = (SPLITS, *[15, 10, 5] * 7)
 NETWORKS = (*FIELD, "adam")
 PAIRS = {"alike": list(combinations(NETWORKS, 2)), "baseline": list(product(FIELD, ("linear", "boosting")))}
 
@@ -107,7 +107,9 @@ def report(targets, case, tables):
     own, counts = [true_gains(truth) for _, truth in tables], {}
     mean = {pair: np.mean([each[pair] for each in own]) for pair in own[0]}
     for at, (study, _) in enumerate(tables):
-        for part in (study.splits[each] for each in PARTS if sum(map(is_scored, study.splits[each])) > 1):
+        random = np.random.default_rng(at)
+        parts = (tuple(study.splits[each] for each in random.permutation(SPLITS)[:size]) for size in SIZES)
+        for part in (part for part in parts if sum(map(is_scored, part)) > 1):
             for name, value in trials(replace(study, splits=part), {"its table": own[at], "all tables": mean}):
                 counts.setdefault(name, {}).setdefault(at, []).append(value)
                 if len(part) == SPLITS and name.startswith(tuple(PAIRS)):

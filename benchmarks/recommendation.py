@@ -2,7 +2,7 @@
 
     python benchmarks/recommendation.py [FOLDER [TABLE ...]]
 
-The studies are kept in FOLDER, if there is one, so the benchmark resumes. Each takes its default options.
+The studies are kept in FOLDER, if there is one, so the benchmark resumes. Each takes the plain network, as Optuna does.
 """
 
 import copy
@@ -112,7 +112,7 @@ def main(folder, *names):
 
         def study(name=name):
             started = time.perf_counter()
-            found = schuss.compare(*source(name), out=folder / name, progress=False).to_dict()
+            found = schuss.compare(*source(name), hidden=(64, 64), out=folder / name, progress=False).to_dict()
             return found | {"seconds": time.perf_counter() - started}
 
         found = kept(folder / f"{name}.json", study)

@@ -72,17 +72,18 @@ def carried(targets):
             targets.at_most(line, 100 * np.expm1(np.mean(ours - swept)), max(1, round(2 * error, 2)), "%")
 
 
-def recommended(losses, seeds):
+def verdict_of(losses, seeds):
     """The verdict of a study whose final runs had these losses."""
     finalists = {
-        label: Finalist(label, (), tuple(Outcome(1, False, own[seed], (), own[seed]) for seed in seeds))
+        label: Finalist(label, (), tuple(Outcome(1, False, own[seed], own[seed]) for seed in seeds))
         for label, own in losses.items()
     }
     reference = finalists.pop("adam")
-    split = SplitResult(tuple(finalists.values()), reference, None, {}, adamw=finalists["adamw"])
+    split = SplitResult(tuple(finalists.values()), reference, {}, adamw=finalists["adamw"])
     candidates = tuple(Candidate(label, label, {}, {}, "") for label in finalists)
     info = SimpleNamespace(higher_is_better=False, clip=None, chronological=False)
-    return judge(Study(info, Plan(), None, candidates, (split,), 0, 0)).recommendation
+    vars(info).update(metric="loss", rows=0, fixed_test=True)
+    return judge(Study(info, Plan(), None, candidates, (split,), 0, 0))
 
 
 def coverage(targets):
@@ -93,8 +94,9 @@ def coverage(targets):
         losses = {label: losses_of(name, label, point, SEEDS) for label, point in finalists.items()}
         if len(losses) == 1 or np.isnan(list(losses.values())).any():
             continue
-        for choice in (recommended(losses, draws.integers(SEEDS, size=4)) for _ in range(DRAWS)):
-            for rival, gain in (("adam", choice.gain), ("adamw", choice.gain_over_adamw)):
+        for verdict in (verdict_of(losses, draws.integers(SEEDS, size=4)) for _ in range(DRAWS)):
+            choice = verdict.recommendation
+            for rival, gain in (("adam", choice.gain), ("adamw", verdict.gain_over_adamw)):
                 truth = 1 - gmean(losses[choice.candidate.label]) / gmean(losses[rival])
                 held[rival] += [gain.low <= truth <= gain.high] * (choice.candidate.label != rival)
     for rival, each in held.items():

@@ -25,7 +25,7 @@ def finalist(label, score=0.5, validation=0.5, diverged=False, point=()):
 
 
 def study_of(splits, higher_is_better=False, fixed_test=False):
-    info = SimpleNamespace(higher_is_better=higher_is_better, fixed_test=fixed_test, metric="own")
+    info = SimpleNamespace(higher_is_better=higher_is_better, fixed_test=fixed_test, metric="own", rows=500)
     vars(info).update(clip=None, tested=True, chronological=False)
     candidates = [Candidate(each.label, "adam", {"lr": 0.001}, {"lr": Range(1, 2)}, "Adam") for each in splits[0].tuned]
     return Study(info, Plan(), None, candidates, splits, 0, 0)
@@ -96,6 +96,12 @@ def test_on_a_fixed_test_set_the_auc_s_interval_is_delong_s():
     draws = random.integers(250, size=(300, 250))
     leads = [roc_auc_score(y[at], outputs[0][at]) - roc_auc_score(y[at], outputs[1][at]) for at in draws]
     assert (gain - low) * rival.values[0] == pytest.approx(1.97 * np.std(leads), rel=0.1)
+
+
+def test_accuracies_that_agree_on_every_row_may_still_differ_by_one():
+    study = simulated([[0.96] * 10], [0.96] * 10, higher_is_better=True)
+    study.info.metric = "accuracy"
+    assert judge(study).ranking[0].gain.high == pytest.approx(stats.t.ppf(0.975, 9) / 500 / 0.96)
 
 
 def test_no_interval_reaches_an_impossible_gain():

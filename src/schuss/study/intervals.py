@@ -46,6 +46,8 @@ class Scale(NamedTuple):
     higher_is_better: bool = False
     highest: float = np.inf
     """The best score that there is, if higher is better."""
+    grain: float = 0.0
+    """Of accuracy: what one tested row counts for. Models that agree on all of them may still differ by that."""
     unlike: bool = False
     """Whether the models are of different kinds. The luck of the rows then tells in training as much as in testing."""
 
@@ -95,4 +97,5 @@ class Scale(NamedTuple):
             parts = scores.influence - rival.influence
             between = (np.square(parts.sum(axis=0)).sum() - np.square(parts).sum()) / (count * (count - 1))
             shared = spread * _SHARED_TRAINING[self.repeats] + max(between, 0) * (2 if self.unlike else 1)
-        return float(stdtrit(count - 1, 1 - ERROR_RATE / 2 / max(comparisons, 1)) * np.sqrt(spread / count + shared))
+        error = np.sqrt(spread / count + shared + self.grain**2)  # half a row each way, after Agresti and Min (2005)
+        return float(stdtrit(count - 1, 1 - ERROR_RATE / 2 / max(comparisons, 1)) * error)

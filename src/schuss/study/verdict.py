@@ -76,9 +76,10 @@ class Scoreboard:
         info = study.info
         is_chronological = info.chronological or (study.source or {}).get("time") is not None
         repeats: Repeats = "seeds" if len(study.splits) == 1 else "periods" if is_chronological else "splits"
-        self.scale = Scale(
-            repeats, info.higher_is_better, 1 if info.higher_is_better and info.metric in METRICS else inf
-        )
+        highest = 1 if info.higher_is_better and info.metric in METRICS else inf
+        tested = info.rows * min(1, 0.2 * (1 if info.fixed_test else len(study.splits)))
+        grain = 1 / tested if tested and info.metric == "accuracy" else 0
+        self.scale = Scale(repeats, info.higher_is_better, highest, grain)
         self.splits = [split for split in study.splits if is_scored(split)] or study.splits
 
     def of(self, finalists: Sequence[Finalist]) -> Scores:

@@ -65,10 +65,10 @@ def _headline(measurement: Measurement) -> str:
     lines = measurement.lines
     if not _is_hers(measurement):
         best = max(lines, key=lambda line: line.figures["validation_accuracy"].value)
-        return f"Fatima's paper does not have this table; under her protocol, {best.label} validates best on it."
+        return f"Fatima's paper does not have {measurement.key}; under her protocol, {best.label} validates best on it."
     if not measurement.full:
         return "These runs are shorter than Fatima's, so they cannot agree or disagree with her paper."
-    return f"{sum(map(_agrees, lines))} of {len(lines)} results agree with Fatima's paper."
+    return f"{sum(map(_agrees, lines))} of {len(lines)} results on {measurement.key} agree with Fatima's paper."
 
 
 def _misses(measurement: Measurement) -> str:
