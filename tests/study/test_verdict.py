@@ -104,6 +104,13 @@ def test_accuracies_that_agree_on_every_row_may_still_differ_by_one():
     assert judge(study).ranking[0].gain.high == pytest.approx(stats.t.ppf(0.975, 9) / 500 / 0.96)
 
 
+def test_a_metric_of_your_own_that_is_called_accuracy_may_be_in_percent():
+    study = simulated([[90.0, 92.0, 94.0]], [80.0] * 3, higher_is_better=True)
+    study.info.metric = "accuracy"
+    low, gain, high = judge(study).ranking[0].gain
+    assert (gain, high - gain) == pytest.approx((0.15, gain - low))
+
+
 def test_no_interval_reaches_an_impossible_gain():
     ours, rival = Scores(np.array([0.01, 0.9, 0.02])), Scores(np.array([0.8, 0.1, 0.95]))
     assert Scale("splits").gain(ours, rival).high < 1
@@ -202,7 +209,7 @@ def test_splits_without_any_score_are_left_out():
         ([1.0, 1.25], 0.001, "Use 0: the choice matters here, since 1 is 25.0% behind the best."),
         ([0.99, 1.0], 0.001, "Use 0, though the choice hardly matters here: all 2 are within 1.0%."),
         ([0.99, 1.0], 0.1, "Use 0, though this study cannot tell whether the choice matters."),
-        ([1.1, 1.2], 0.001, "Keep Adam at its defaults: 0, the best here, is 10.0% worse."),
+        ([1.1, 1.2], 0.001, "Use 0 only if it must be one of these: it scores 10.0% worse than default Adam."),
     ],
 )
 def test_the_first_sentence_says_what_to_use_and_whether_it_matters(factors, noise, sentence):

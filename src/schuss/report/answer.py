@@ -28,7 +28,7 @@ def headline(study: Study, verdict: Verdict) -> str:
     use, scored = f"Use {choice.candidate.label}", _scored(verdict)
     gain, worst = choice.gain, scored[-1]
     if gain.high < 0:
-        return f"Keep Adam at its defaults: {choice.candidate.label}, the best here, is {share(-gain.estimate)} worse."
+        return f"{use} only if it must be one of these: it scores {share(-gain.estimate)} worse than default Adam."
     if gain.low > 0 and gain.estimate >= _MATTERS:
         return f"{use}: the choice matters here, and it scores {share(gain.estimate)} better than Adam at its defaults."
     if worst is not choice and not worst.tied_with_best and verdict.spread >= _MATTERS:

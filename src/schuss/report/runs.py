@@ -26,7 +26,7 @@ def run_rows(study: Study) -> Iterator[dict[str, Any]]:
             "stage": stage,
             "split": split,
             "seed": seed,
-            "size": None,
+            "size": plan.size,
             "params": rate | settings_at(defaults, (*point, *given.items())),
             "validation_loss": outcome.validation_loss,
             "test_score": getattr(outcome, "test_score", math.nan),

@@ -13,7 +13,6 @@ from schuss.study.field import TIMESCALE
 from schuss.study.intervals import Interval, Repeats, Scale, Scores
 from schuss.study.recipes import typical_point
 from schuss.study.records import Candidate, Finalist, SplitResult, Study
-from schuss.tasks.metrics import METRICS
 from schuss.tasks.runs import Score, with_schedule
 
 _UNKNOWN = Interval(nan, nan, nan)
@@ -76,11 +75,12 @@ class Scoreboard:
         info = study.info
         is_chronological = info.chronological or (study.source or {}).get("time") is not None
         repeats: Repeats = "seeds" if len(study.splits) == 1 else "periods" if is_chronological else "splits"
-        highest = 1 if info.higher_is_better and info.metric in METRICS else inf
+        self.splits = [split for split in study.splits if is_scored(split)] or study.splits
+        # A metric of the user's may have such a name, and be in percent.
+        is_share = info.metric in ("accuracy", "auc") and max(_finite_scores(self.splits[0]), default=0) <= 1
         tested = info.rows * min(1, 0.2 * (1 if info.fixed_test else len(study.splits)))
         grain = 1 / tested if tested and info.metric == "accuracy" else 0
-        self.scale = Scale(repeats, info.higher_is_better, highest, grain)
-        self.splits = [split for split in study.splits if is_scored(split)] or study.splits
+        self.scale = Scale(repeats, info.higher_is_better, 1 if is_share and info.higher_is_better else inf, grain)
 
     def of(self, finalists: Sequence[Finalist]) -> Scores:
         """With one for each split. A run that could not be scored at all counts as the split's worst."""

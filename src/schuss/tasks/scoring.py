@@ -131,7 +131,7 @@ class Evaluator:
         if self.shares_batches:
             return score_of(terms)
         assert isinstance(part, Rows)
-        rows = np.asarray(part.rows).repeat(len(terms) // len(part))
+        rows = np.asarray(part.rows)
         return score_of(terms, stretch_of(rows, self.ordered_rows) if self.ordered_rows else rows)
 
     def _evaluation(self, objective: Objective | None, part: Batches, seed: int, size: int) -> Evaluation:
