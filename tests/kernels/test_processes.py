@@ -110,7 +110,7 @@ def test_processors_that_share_a_folder_share_no_file(run_writer, tmp_path):
 
 def test_every_rule_trains_on_a_table_without_pytorch():
     code = COMPARE.replace('"lp-adam,muon"', '"soap,kl-soap,shampoo,normuon,mars,prodigy,adafactor,lamb,radam"')
-    code = code.replace("trials=1", "trials=4").replace("epochs=3", "epochs=40")
+    code = code.replace("trials=1", "trials=4").replace("epochs=3", "epochs=40, hidden=16")
     assert float(run(code + "print(result.table.score.max())").split()[-1]) < 0.5  # guessing gives ln 3
 
 

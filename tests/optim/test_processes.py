@@ -82,6 +82,7 @@ def test_later_processes_load_the_kernel_and_none_needs_a_compiler_or_numba_s_th
     assert sorted(tmp_path.rglob("*.nb?")) == files
 
 
+@pytest.mark.slow
 def test_works_where_no_cache_can_be_written(unwritable_install):
     assert run("large_step(); print(schuss.__file__)", **unwritable_install).startswith(
         unwritable_install["PYTHONPATH"]

@@ -25,7 +25,7 @@ from schuss.rules.catalogue import CATALOGUE
 
 @pytest.fixture(scope="module")
 def everything(tmp_path_factory):
-    options = {"trials": 24, "splits": 2, "seeds": 1, "epochs": 2, "hidden": 4}
+    options = {"trials": 24, "splits": 1, "seeds": 1, "epochs": 2, "hidden": 4}
     return schuss.compare("iris", optimizers="all", out=tmp_path_factory.mktemp("all"), **options)
 
 

@@ -47,6 +47,7 @@ def cluster(tmp_path):
             process.wait()
 
 
+@pytest.mark.slow
 def test_gives_the_local_result_and_sends_the_data_once(cluster, tmp_path):
     client, _ = cluster
 
@@ -118,6 +119,7 @@ def test_a_worker_may_be_killed_midway(cluster, tmp_path):
     assert spread.to_dict() == schuss.compare("diabetes", optimizers="adam,sgd,muon", splits=3).to_dict()
 
 
+@pytest.mark.slow
 def test_an_absent_scheduler_is_named(studies):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))

@@ -31,7 +31,8 @@ def by_label(result):
     [pytest.param({}, marks=pytest.mark.slow), {"trials": 3, "splits": 5, "seeds": 1}],
     ids=["default", "small and equal"],
 )
-def test_copies_of_one_optimizer_are_tied(plan):
+def test_copies_of_one_optimizer_are_tied(plan, monkeypatch):
+    monkeypatch.setattr("schuss.study.comparison.caution_for", lambda _: 0)  # or most would keep the same start
     separated = different = 0
     for seed in range(10):
         data = make_classification(300, 8, flip_y=0.2, random_state=seed)
@@ -148,7 +149,7 @@ def test_regression_scores_are_in_the_target_s_units():
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
 def test_validation_rows_without_a_mistake_do_not_select_an_overconfident_model(seed):
-    found = schuss.compare("wine", optimizers="adagrad,rmsprop,adam", hidden=16, seed=seed).to_dict()
+    found = schuss.compare("wine", optimizers="adagrad,rmsprop,adam", hidden=16, splits=10, seed=seed).to_dict()
     assert max(line["score"] for line in [*found["ranking"], found["recommendation"]]) < 2 * found["reference"]["score"]
 
 

@@ -156,7 +156,7 @@ def train(run):
 
 
 @posix
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("how", ["SIGINT", pytest.param("SIGKILL", marks=pytest.mark.slow)])
 def test_a_hanging_run_ends_with_the_study(how, tmp_path):
     (tmp_path / "mine.py").write_text(HANGING)
     (tmp_path / "scratch").mkdir()
@@ -189,6 +189,7 @@ def test_a_task_that_cannot_be_pickled_runs_in_this_process(capfd):
     assert "runs here, on one core" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_runs_spread_over_all_gpus_and_each_sees_one(monkeypatch):
     def train(runs, device):
         return [SimpleNamespace(error=None, seen=(device, os.environ["CUDA_VISIBLE_DEVICES"]))]

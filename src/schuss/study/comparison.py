@@ -21,7 +21,7 @@ from schuss.study import costs, forms
 from schuss.study.budget import SHORT, Plan, expected_steps, lasting, stretched
 from schuss.study.cache import RunCache
 from schuss.study.field import Entry
-from schuss.study.priors import Prior, caution_for, prior_for
+from schuss.study.priors import Prior, caution_for, prior_for, rows_to_overfit
 from schuss.study.profiles import profile, target_loss
 from schuss.study.recipes import Recipes, recipes_for
 from schuss.study.records import Failure, Finalist, Footprint, Profile, SideRun, SplitResult, Study
@@ -192,7 +192,8 @@ class Comparison:
     def _recipes(self, entry: Entry) -> Recipes:
         training = self.trainings[entry]
         steps = expected_steps(training, self.workload.cost)
-        recipes = recipes_for(entry, self.info, steps, bool(training.steps), self.prior, self.plan.trials or inf)
+        trials, rows = self.plan.trials or inf, rows_to_overfit(self.info, training)
+        recipes = recipes_for(entry, self.info, steps, bool(training.steps), self.prior, trials, rows)
         own = training.steps if training != self.plan.training else None
         return replace(recipes, candidate=replace(recipes.candidate, steps=own))
 
@@ -215,7 +216,7 @@ class Comparison:
                 baseline = entries.index(self.baseline) if self.baseline in entries and len(entries) > 1 else None
                 field = [self.recipes[entry] for entry in entries]
                 rivals = sum(entry in self.field for entry in entries)
-                screens, caution = bool(plan.race_steps), caution_for(self.info)
+                screens, caution = bool(plan.race_steps), caution_for(rows_to_overfit(self.info, plan.training))
                 found[split, entries] = Search(field, self.prior, budget, seed, screens, baseline, rivals, caution)
         return found
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from schuss.engines.training import Training
 from schuss.rules.rule import OTHER_RATE
 from schuss.tasks.info import TaskInfo
 
@@ -101,16 +102,22 @@ def width_exponent(optimizer: str, key: str) -> float:
     return exponents.get(optimizer, -0.85) if key == "lr" else 0.0
 
 
-def fewer_rows(optimizer: str, info: TaskInfo) -> float:
-    """What a small table adds to the centre of a rate, in factors of 10. On few rows, slow runs generalise better."""
+def rows_to_overfit(info: TaskInfo, training: Training) -> float:
+    """A table's rows, if its runs have time to overfit them. Otherwise the rows set no limit."""
+    is_cut_short = training.steps or training.max_steps or training.epochs < Training.epochs
+    return info.rows if info.network and not is_cut_short else math.inf
+
+
+def fewer_rows(optimizer: str, info: TaskInfo, rows: float) -> float:
+    """What few rows add to the centre of a rate, in factors of 10. On those, slow runs generalise better."""
     is_wide = info.network and max(info.network["hidden"], default=0) >= 32
     is_lowered = is_wide and optimizer not in (*_SCALE_FREE, "adagrad")  # the others are slow enough as they are
-    return 0.3 * math.log10(min(max(info.rows, 300) / 15_000, 1)) if is_lowered else 0.0
+    return 0.3 * math.log10(min(max(rows, 300) / 15_000, 1)) if is_lowered else 0.0
 
 
-def caution_for(info: TaskInfo) -> float:
-    """How far a table's search leans on the prior. It and `fewer_rows` were chosen with benchmarks/small_tables.py."""
-    return 25 / info.rows if info.network else 0.0
+def caution_for(rows: float) -> float:
+    """How far a search leans on the prior. It and `fewer_rows` were chosen with benchmarks/small_tables.py."""
+    return 25 / rows
 
 
 def wider(width: float | None) -> float:

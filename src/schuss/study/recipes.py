@@ -60,10 +60,12 @@ class Recipes:
         return tuple((key, value) for key, value in values.items() if key != TIMESCALE)
 
 
-def recipes_for(entry: Entry, info: TaskInfo, steps: int, is_fixed: bool, prior: Prior, trials: float) -> Recipes:
+def recipes_for(
+    entry: Entry, info: TaskInfo, steps: int, is_fixed: bool, prior: Prior, trials: float, rows: float = math.inf
+) -> Recipes:
     """Fit an optimizer's space and centre to a task whose runs take so many steps: exactly, or else about.
 
-    With one trial the space is empty, so that the defaults run.
+    With one trial the space is empty, so that the defaults run. `rows` are `priors.rows_to_overfit`.
     """
     candidate, given = entry.described(), dict(entry.given)
     if info.network and not is_fixed:
@@ -101,8 +103,8 @@ def recipes_for(entry: Entry, info: TaskInfo, steps: int, is_fixed: bool, prior:
             at = span.coordinate(span.at(0.6))
         else:
             at = _default_coordinate(span, defaults, key)
-        if key in RATES and is_built_in and span.scale == "log" and not is_fixed:
-            at += priors.fewer_rows(candidate.name, info)
+        if key in RATES and is_built_in and span.scale == "log":
+            at += priors.fewer_rows(candidate.name, info, rows)
         low, high = span.coordinate(span.low), span.coordinate(span.high)
         if key in RATES and key not in own and span.scale == "log":
             if is_known:
