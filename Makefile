@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-narrow test-slow test-install lint docs benchmarks
 
 demo: .venv/with-nothing
-	$(BIN)/schuss compare digits --steps 200 --hidden 64,64 --splits 10 --optimizers sgd,adamw,lp-adam,soap
+	$(BIN)/schuss compare digits --steps 100 --batch-size 128 --seeds 3 --hidden 64,64 --splits 10 --optimizers adamw,lp-adam,soap
 
 test: .venv/with-dev
 	$(BIN)/pytest -q -n auto --dist worksteal

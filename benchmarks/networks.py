@@ -43,7 +43,8 @@ def mean_of(runs, key="test_score"):
 def default_study(name):
     started, result = time.process_time(), compare(*source(name))
     seconds, verdict = time.process_time() - started, result.verdict
-    plain = compare(*source(name), hidden="64,64", optimizers="adam", trials=1, splits=result.study.plan.splits)
+    repeats = {"splits": result.study.plan.splits, "seeds": result.study.plan.seeds}
+    plain = compare(*source(name), hidden="64,64", optimizers="adam", trials=1, **repeats)
     found = {"ours": mean_of(recommended_runs(result.study)), "boosting": verdict.baselines["boosting"]}
     return found | {"plain": plain.verdict.reference, "seconds": round(seconds), "model": result.study.info.model}
 

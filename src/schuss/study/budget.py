@@ -20,7 +20,7 @@ _FEWEST_SPLITS, _FEWEST_STEPS, _LARGEST_BATCH, _FEWEST_BATCHES = 5, 200, 1024, 6
 _SHORTEST_SCREENED = 80  # steps of a full run
 # The default budget for each split, in full runs.
 _LEAST, _FOR_EACH_OPTIMIZER, _FOR_A_FUNCTION, _MOST_FOR_A_MODEL = 16, 5, 25, 50
-_FEW_ROWS = 1500  # for training, below which a table gets twice the splits
+_FEW_ROWS, _ON_FEW_ROWS = 1500, (18, 2)  # below so many training rows, these splits and seeds
 _FINALISTS, _FINAL_SEEDS = 3, 4  # of the user's own model
 
 
@@ -164,7 +164,8 @@ def plan_for(options: Options, cost: Cost, is_own: bool, optimizers: int = _USUA
         plan, is_dear = _one_search(whole, options, cost, aim, optimizers), True
     else:
         # The runs must not depend on the splits and seeds, which may change within one folder.
-        usual = replace(whole, splits=Plan.splits * (2 if cost.training_rows < _FEW_ROWS else 1), seeds=1)
+        splits, seeds = _ON_FEW_ROWS if cost.training_rows < _FEW_ROWS else (Plan.splits, 1)
+        usual = replace(whole, splits=splits, seeds=seeds)
         plan = _fitted(usual, replace(options, splits=None, seeds=None), cost, aim, True)
         plan, is_dear = _many_searches(plan, options, cost, optimizers), plan != usual
     steps = expected_steps(plan.training, cost)
@@ -188,7 +189,7 @@ def _many_searches(plan: Plan, options: Options, cost: Cost, optimizers: int) ->
     """With very few splits, more seeds make up for them."""
     affordable = options.budget // max(_LEAST, optimizers + 1) if options.budget else plan.splits
     splits = options.splits or max(1, min(plan.splits, affordable))
-    plan = replace(plan, splits=splits, seeds=options.seeds or -(-_FINAL_SEEDS // splits))
+    plan = replace(plan, splits=splits, seeds=options.seeds or max(plan.seeds, -(-_FINAL_SEEDS // splits)))
     if options.minutes:
         plan = _fitted(plan, options, cost, 60 * options.minutes, False)
     each = max(_LEAST, _FOR_EACH_OPTIMIZER * optimizers)
