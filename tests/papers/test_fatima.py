@@ -29,6 +29,7 @@ def test_the_rules_are_keras_s_at_its_defaults(name):
     np.testing.assert_allclose(replay(*KERAS[name], gradients).sum(axis=0), w.numpy(), rtol=3e-4)
 
 
+@pytest.mark.slow
 def test_titanic_gives_five_of_her_seven_results_and_glorot_frees_sgd(real_table):
     real_table("titanic_cs109.csv")
     result = reproduce_fatima(runs=6)

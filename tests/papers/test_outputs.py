@@ -82,6 +82,7 @@ def test_labels_stay_text_in_the_terminal_and_the_csv(nasty):
     assert [row["optimizer"] for row in rows] == [NASTY[0], "'=1+1", NASTY[2]]
 
 
+@pytest.mark.slow
 def test_the_pages_draw_every_figure_offline_without_errors_or_overflow(nasty, tmp_path):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")

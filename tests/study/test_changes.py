@@ -77,6 +77,7 @@ def test_a_study_resumes_until_a_module_or_a_file_changes(project):
         FILES["data.txt"] = kept
 
 
+@pytest.mark.slow
 def test_what_no_walk_can_see_is_caught_by_the_first_step(monkeypatch):
     def train(run, name="SCALE"):
         optimizer = run.optimizer([weight := torch.ones(1, requires_grad=True)])

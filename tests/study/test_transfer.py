@@ -80,6 +80,7 @@ def test_a_function_is_tuned_at_small_sizes_carried_and_checked(tmp_path, monkey
     assert checked["recommendation"] == choice
 
 
+@pytest.mark.slow
 def test_a_task_s_model_is_built_at_each_size_and_its_schedule_stretched():
     task = schuss.Task(mlp, nn.MSELoss(), (X, X[:, :1].sin()))
     entry = schuss.search("adamw", betas=(0.8, 0.95), clip=None, decay_timescale=2, cautious=True)

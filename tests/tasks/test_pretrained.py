@@ -42,6 +42,7 @@ def test_only_the_weights_that_are_trained_count(trained):
     assert not is_pretrained(nn.Sequential(nn.Linear(64, 32), copy.deepcopy(trained).requires_grad_(False)))
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_gets_lower_rates(trained):
     def compared(model):
         task = schuss.Task(model, nn.CrossEntropyLoss(), (X, Y))
