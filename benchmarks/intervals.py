@@ -6,7 +6,7 @@ The studies are kept in FOLDER, so the benchmark resumes, and several processes 
 sources, or with `--chosen-on` on those that the constants were chosen on.
 
 There are two truths: the gain that a table's models have on the source's other rows, and the mean of that over all the
-tables. Each study has 20 splits of 2 seeds, and is also judged by 21 random draws of 15, 10 and 5 of them.
+tables. Each study has 20 splits, and is also judged by 21 random draws of 15, 10 and 5 of them.
 """
 
 import pickle
@@ -37,7 +37,7 @@ PAIRS = {"alike": list(combinations(NETWORKS, 2)), "baseline": list(product(FIEL
 def studies(source, rows, seed):
     """For each metric: the study as it would have come out, and the same with the true scores."""
     workload = Drawn(source, rows, seed)
-    study = study_of(workload, FIELD, splits=SPLITS, seeds=2, budget=SPLITS * BUDGET)
+    study = study_of(workload, FIELD, splits=SPLITS, seeds=1, budget=SPLITS * BUDGET)
 
     def scored(metric, is_true):
         def score(value, influence):

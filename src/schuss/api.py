@@ -84,9 +84,9 @@ def compare(
             entries of `search`, and optimizer classes or `ThirdParty` entries: one, several, or a mapping from labels.
         budget: The search's training over all splits, in full runs. Hopeless optimizers get little of it.
         trials: In place of `budget`, so many full runs for each optimizer on each split. With 1, the defaults run.
-        splits: How often the rows are divided anew and the whole search is repeated: 18 for a small table, 10
+        splits: How often the rows are divided anew and the whole search is repeated: 20 for a small table, 10
             for a large one, 1 for a model.
-        seeds: Fresh runs of each finalist on each split, which are scored on the test rows: 1 or 2, or 4 for a model.
+        seeds: Fresh runs of each finalist on each split, which are scored on the test rows: 1, or 4 for a model.
         epochs: The most that a run trains (200). It stops earlier when the validation loss stops falling.
         steps: In place of `epochs`, the exact length of a run. A schedule is then searched too.
         batch_size: Rows in a step.

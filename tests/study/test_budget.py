@@ -31,7 +31,7 @@ def runs(monkeypatch):
 
 
 def test_a_small_table_gets_the_full_protocol():
-    assert plan_for(Options(), table(535), False) == Plan(None, 18, 2, budget=720)
+    assert plan_for(Options(), table(535), False) == Plan(None, 20, 1, budget=800)
     assert plan_for(Options(splits=1), table(535), False) == Plan(None, 1, 4, budget=40)
 
 
@@ -45,7 +45,7 @@ def test_larger_tables_fit_their_time(rows, minutes):
 @given(COSTS)
 def test_a_network_s_splits_are_cut_last_and_never_below_five(cost):
     plan = plan_for(Options(), cost, False)
-    splits, seeds = (18, 2) if cost.training_rows < 1500 else (10, 1)
+    splits, seeds = (20, 1) if cost.training_rows < 1500 else (10, 1)
     assert 5 <= plan.splits <= splits
     assert plan.splits == splits or expected_steps(plan.training, cost) <= max(1000, 5 * -(-cost.training_rows // 8))
     whole = Plan(None, splits, seeds, training=Training(batch_size=cost.batch_size), budget=40 * splits)

@@ -20,7 +20,7 @@ _FEWEST_SPLITS, _FEWEST_STEPS, _LARGEST_BATCH, _FEWEST_BATCHES = 5, 200, 1024, 6
 _SHORTEST_SCREENED = 80  # steps of a full run
 # The default budget for each split, in full runs.
 _LEAST, _FOR_EACH_OPTIMIZER, _FOR_A_FUNCTION, _MOST_FOR_A_MODEL = 16, 5, 25, 50
-_FEW_ROWS, _ON_FEW_ROWS = 1500, (18, 2)  # below so many training rows, these splits and seeds
+_FEW_ROWS, _ON_FEW_ROWS = 1500, (20, 1)  # below so many training rows, these splits and seeds
 _FINALISTS, _FINAL_SEEDS = 3, 4  # of the user's own model
 
 
