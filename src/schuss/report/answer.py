@@ -25,7 +25,7 @@ def headline(study: Study, verdict: Verdict) -> str:
     """What to use, and whether the choice matters."""
     if (choice := verdict.recommendation) is None:
         return NO_WINNER
-    use, scored = f"Use {choice.candidate.label}", _scored(verdict)
+    use, scored = f"Use {choice.candidate.label}", verdict.scored
     gain, worst = choice.gain, scored[-1]
     if gain.high < 0:
         return f"{use} only if it must be one of these: it scores {share(-gain.estimate)} worse than default Adam."
@@ -120,10 +120,6 @@ def extrapolation(study: Study) -> str:
     return f"{text} There, the validation loss was {runs} times the carried rates, {outcome}."
 
 
-def _scored(verdict: Verdict) -> list[Standing]:
-    return [each for each in verdict.ranking if not math.isnan(each.score)]
-
-
 def _reason(choice: Standing, study: Study) -> str:
     label, splits, seeds = choice.candidate.label, len(choice.scores), study.plan.seeds
     if len(study.candidates) == 1:
@@ -155,7 +151,7 @@ def _network(verdict: Verdict) -> str:
 
 def _ties(verdict: Verdict, rows: str, is_repeated: bool) -> str:
     """Only a repeated search speaks of optimizers."""
-    tied, field = [each for each in verdict.ranking if each.tied_with_best], len(_scored(verdict))
+    tied, field = [each for each in verdict.ranking if each.tied_with_best], len(verdict.scored)
     if field == 1:
         return ""
     if len(tied) == 1:

@@ -25,22 +25,24 @@ def document(study: Study, verdict: Verdict, medium: Medium) -> Document:
     if medium == "page":
         tuned = tunings(study, verdict)
         details = [*chart_sections(study, tuned), _every_optimizer(study, verdict, tuned)]
-    scored = [each.candidate.label for each in answer.as_shown(verdict) if not math.isnan(each.score)]
+    first = [*_code(study, verdict, medium), _ranking(study, verdict)]
+    scored = [each.candidate.label for each in answer.as_shown(verdict) if each.scores]
     return Document(
         f"{info.name}: {words.task_words(info)}",
         answer.headline(study, verdict),
         list(filter(None, [answer.why(study, verdict), answer.extrapolation(study), answer.effects(study)])),
-        [*_code(study, verdict), _ranking(study, verdict), *_diagnoses(study, verdict), *details, _task(study, medium)],
+        [*first, *_diagnoses(study, verdict), *details, _task(study, medium)],
         {RANKING: csv_rows(verdict)},
         shown=[*scored[: _CHARTED - 1], scored[-1]],
         reference=REFERENCE,
     )
 
 
-def _code(study: Study, verdict: Verdict) -> Iterator[Section]:
+def _code(study: Study, verdict: Verdict, medium: Medium) -> Iterator[Section]:
     if choice := verdict.recommendation:
         task = ": read the table, train as compared, and predict" * bool(study.info.network)
-        folded = [Code(script, framework + task) for framework, script in scripts(study, choice).items()]
+        shown = {} if medium == "terminal" else scripts(study, choice)
+        folded = [Code(script, framework + task) for framework, script in shown.items()]
         line = Code(pytorch_line(choice.candidate, choice.params, study.info.grouped))
         yield Section("The code to paste", [], [line, *folded], half=True)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from schuss.rules.spaces import Point, settings_at
 from schuss.study.comparison import OWN_ENTRIES, final_seed, trial_seed
-from schuss.study.field import TIMESCALE
+from schuss.study.recipes import given_point
 from schuss.study.records import Finalist, Study, Trial
 from schuss.tasks.runs import Outcome
 
@@ -19,7 +19,7 @@ def run_rows(study: Study) -> Iterator[dict[str, Any]]:
         is_own = label in OWN_ENTRIES and (stage in ("reference", "network") or label not in candidates)
         candidate = None if is_own else candidates[label]
         defaults = candidate.defaults if candidate else OWN_ENTRIES[label].rule.defaults
-        given = {key: value for key, value in candidate.given.items() if key != TIMESCALE} if candidate else {}
+        given = given_point(candidate) if candidate else ()
         rate = {"lr": defaults["lr"]} if "lr" in defaults else {}
         return {
             "optimizer": label,
@@ -27,7 +27,7 @@ def run_rows(study: Study) -> Iterator[dict[str, Any]]:
             "split": split,
             "seed": seed,
             "size": plan.size,
-            "params": rate | settings_at(defaults, (*point, *given.items())),
+            "params": rate | settings_at(defaults, point + given),
             "validation_loss": outcome.validation_loss,
             "test_score": getattr(outcome, "test_score", math.nan),
             "diverged": outcome.diverged,

@@ -106,7 +106,7 @@ def as_latex(study: Study, verdict: Verdict) -> str:
         cells += [estimate if gain else "", f"[{low}, {high}]" if gain and math.isfinite(gain.low) else ""]
         return " & ".join([text(label), *cells]) + r" \\"
 
-    info, scored = study.info, [each for each in verdict.ranking if not math.isnan(each.score)]
+    info, scored = study.info, verdict.scored
     repeats = f"{len(scored[0].scores)} {'splits' if study.splits[1:] else 'seeds'}"
     caption = (
         f"{words.scored_on(info).capitalize()} {info.metric_words} on {info.name}, over {repeats}. Gains are over Adam "

@@ -167,6 +167,11 @@ def _inside(span: Range, value: float) -> float:
     return min(max(rounded, span.low), span.high) if -1e-9 < span.position(value) < 1 + 1e-9 else rounded
 
 
+def given_point(candidate: Candidate) -> Point:
+    """What `search` fixed. A fixed timescale is left out, since every point holds the decay that it gave."""
+    return tuple((key, value) for key, value in candidate.given.items() if key != TIMESCALE)
+
+
 def typical_point(candidate: Candidate, points: Sequence[Point]) -> Point:
     """The median of each setting that varied, and of the learning rate."""
     keys = dict.fromkeys(key for point in points for key, _ in point)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from schuss.rules.spaces import Point, settings_at
-from schuss.study.field import TIMESCALE
 from schuss.study.intervals import Interval, Repeats, Scale, Scores
-from schuss.study.recipes import typical_point
+from schuss.study.recipes import given_point, typical_point
 from schuss.study.records import Candidate, Finalist, SplitResult, Study
 from schuss.tasks.runs import Score, with_schedule
 
@@ -66,6 +65,11 @@ class Verdict:
     """How far the worst score lies behind the best, as a share of the best."""
     covers_rows: bool
     """Whether the intervals allow for the luck of the test rows. If not, they hold for the one test set."""
+
+    @property
+    def scored(self) -> list[Standing]:
+        """The ranking's lines that have final runs."""
+        return [each for each in self.ranking if each.scores]
 
 
 class Scoreboard:
@@ -193,6 +197,5 @@ def _params(study: Study, candidate: Candidate, point: Point, carried: int | Non
     steps = study.steps_of(candidate, carried is not None)
     if carried is not None and study.extrapolation:
         point = study.extrapolation.points[carried]
-    given = tuple((key, value) for key, value in candidate.given.items() if key != TIMESCALE)
-    settings = settings_at(candidate.defaults, point + given)
+    settings = settings_at(candidate.defaults, point + given_point(candidate))
     return with_schedule(settings | ({"clip": study.info.clip} if study.info.clip else {}), steps)
